@@ -1,0 +1,64 @@
+#include "cuda/target.h"
+
+#include <dirent.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "node/byte_lock.h"
+
+static CUresult open_control(int pid, int *fd)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/fd", pid);
+    DIR *descriptors = opendir(path);
+    REQUIRE(descriptors, errno == ENOENT ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OPERATING_SYSTEM);
+    CUresult result = CUDA_ERROR_NOT_INITIALIZED;
+    for (struct dirent *entry; result == CUDA_ERROR_NOT_INITIALIZED && (entry = readdir(descriptors));) {
+        char link[64] = "";
+        if (readlinkat(dirfd(descriptors), entry->d_name, link, sizeof link - 1) < 0 && errno == EACCES) {
+            result = CUDA_ERROR_OPERATING_SYSTEM;
+        } else if (strcmp(link, "/memfd:" CONTROL_NAME " (deleted)") == 0) {
+            *fd = openat(dirfd(descriptors), entry->d_name, O_RDWR | O_CLOEXEC);
+            result = *fd < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
+        }
+    }
+    closedir(descriptors);
+    return result;
+}
+
+CUresult target_open(struct target *target, int pid)
+{
+    REQUIRE(driver_is_initialised(), CUDA_ERROR_NOT_INITIALIZED);
+    target->pidfd = syscall(SYS_pidfd_open, pid, 0);
+    REQUIRE(target->pidfd >= 0 && process_outlives(target->pidfd, 0), CUDA_ERROR_INVALID_VALUE);
+    TRY(open_control(pid, &target->control_fd));
+    target->control = control_map(target->control_fd);
+    REQUIRE(target->control && target->control->identity, CUDA_ERROR_NOT_INITIALIZED);
+    return CUDA_SUCCESS;
+}
+
+void target_close(struct target *target)
+{
+    if (target->control)
+        control_unmap(target->control);
+    if (target->control_fd >= 0)
+        close(target->control_fd);
+    if (target->pidfd >= 0)
+        close(target->pidfd);
+}
+
+CUresult target_take_turn(struct target *target, double deadline)
+{
+    while (!set_byte_lock(target->control_fd, F_OFD_SETLK, F_WRLCK, CALLER_HAS_TURN)) {
+        REQUIRE(seconds_now() < deadline, CUDA_ERROR_NOT_READY);
+        REQUIRE(process_outlives(target->pidfd, 0.001), CUDA_ERROR_INVALID_VALUE);
+    }
+    return CUDA_SUCCESS;
+}
+
+int target_borrow_claim(const struct target *target)
+{
+    return syscall(SYS_pidfd_getfd, target->pidfd, target->control->claim_fd, 0);
+}
