@@ -1,0 +1,80 @@
+PYTHON_PREFIX := .testbed/python
+PYTHON := .venv/bin/python
+# A package index behind a private certificate authority works when the machine trusts it.
+SSL_CERT_FILE ?= $(wildcard /etc/ssl/certs/ca-certificates.crt)
+UV := $(if $(SSL_CERT_FILE),SSL_CERT_FILE=$(SSL_CERT_FILE) )$(PYTHON_PREFIX)/bin/uv
+COMPILE := $(UV) pip compile --quiet --generate-hashes --no-header --universal --python $(PYTHON_PREFIX)/bin/python
+VENV := .venv/.installed
+PYTEST_FLAGS ?=
+
+.DEFAULT_GOAL := help
+.NOTPARALLEL:
+.PHONY: help demo test test-all lint unit cluster up down crds lock preflight compiler bootstrapper
+
+help: ## List these targets
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 12
+
+demo: up ## Start the local cluster and play the four scenes
+	$(PYTHON) -m tests.demo
+
+test: preflight lint unit cluster ## Run the linters, the unit tests and the cluster tests
+
+test-all: PYTEST_FLAGS += --all
+test-all: test ## The same, with every case of the long fault matrices
+
+lint: $(VENV) ## Run ruff, mypy and import-linter
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+unit: $(VENV) compiler ## Run the tests that need no cluster
+	$(PYTHON) -m pytest tests/unit tests/gpu $(PYTEST_FLAGS)
+
+cluster: up ## Run the cluster tests
+	$(PYTHON) -m pytest tests/cluster $(PYTEST_FLAGS)
+
+up: preflight $(VENV) compiler bootstrapper ## Start the local cluster, or bring it to the working tree's code
+	@$(PYTHON) -m tests.testbed up
+
+down: ## Stop the local cluster
+	@if [ -x $(PYTHON) ]; then $(PYTHON) -m tests.testbed down; fi
+
+crds: $(VENV) ## Generate crds/ from the models
+	$(PYTHON) -m slackwater.cli.crds crds
+
+lock: | $(PYTHON_PREFIX)/bin/uv ## Bring requirements/*.txt in line with pyproject.toml
+	$(COMPILE) pyproject.toml -o requirements/runtime.txt
+	$(COMPILE) requirements/build.in -o requirements/build.txt
+	$(COMPILE) pyproject.toml --group dev requirements/build.in -c requirements/runtime.txt -c requirements/build.txt -o requirements/dev.txt
+	$(COMPILE) pyproject.toml --extra kind -c requirements/dev.txt -o requirements/kind.txt
+	$(COMPILE) requirements/workload.in -c requirements/dev.txt -o requirements/workload.txt
+
+preflight:
+	@[ "$$(id -u)" = 0 ] || { echo "The local cluster needs root. Run make as root, in a virtual machine if you prefer." >&2; exit 1; }
+	@$(MAKE) --silent $(PYTHON_PREFIX)/bin/uv
+	@$(PYTHON_PREFIX)/bin/python -m tests.testbed.preflight
+
+$(PYTHON_PREFIX)/bin/uv:
+	@command -v micromamba >/dev/null || { echo "micromamba is missing. Install it as the Mamba manual's page 'Micromamba Installation' says, and put it on PATH." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(PYTHON_PREFIX)" --override-channels --channel conda-forge python=3.13 uv openssl
+
+$(VENV): pyproject.toml requirements/dev.txt | $(PYTHON_PREFIX)/bin/uv
+	[ -x $(PYTHON) ] || $(UV) venv --quiet --allow-existing --python $(PYTHON_PREFIX)/bin/python .venv
+	$(UV) pip install --quiet --python $(PYTHON) --require-hashes -r requirements/dev.txt
+	$(UV) pip install --quiet --python $(PYTHON) --no-deps --no-build-isolation --editable .
+	@touch $@
+
+# $(call apt_install,PACKAGES). An unrelated source that fails to update must not stop the installation.
+apt_install = { \
+	[ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null || { echo "Install these Debian packages as root: $(1)" >&2; exit 1; }; \
+	echo "apt-get install $(1)"; \
+	apt-get update -qq; \
+	DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $(1) >/dev/null; }
+
+compiler:
+	@command -v gcc >/dev/null && [ -e /usr/include/stdio.h ] || $(call apt_install,gcc libc6-dev)
+
+bootstrapper:
+	@command -v mmdebstrap >/dev/null && [ -e /usr/share/keyrings/debian-archive-trixie-stable.gpg ] \
+		|| $(call apt_install,mmdebstrap debian-archive-keyring)

@@ -1,0 +1,55 @@
+"""Installs Slackwater into a cluster from crds/ and manifests/."""
+
+import json
+import os
+from pathlib import Path
+
+from tests.testbed import images, paths
+from tests.testbed.cluster import Cluster
+from tests.testbed.steps import ClusterError, in_parallel, write
+
+NAMESPACE = "slackwater-system"
+WORKLOADS = {"Deployment": "slackwater-operator", "DaemonSet": "slackwater-agent"}
+_READY_TIMEOUT = 120
+
+
+def install(cluster: Cluster, manifests: Path, image_digest: str) -> None:
+    overlay = paths.TESTBED / "overlay"
+    # The tag stays the same, so this annotation is what replaces the pods when the image has changed.
+    template = {"metadata": {"annotations": {"testbed.slackwater.dev/image": image_digest}}}
+    patches = [
+        {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": {"template": template}}
+        for kind, name in WORKLOADS.items()
+    ]
+    kustomization = {
+        "resources": [os.path.relpath(manifests, overlay)],
+        "images": [{"name": "slackwater", "newName": images.SLACKWATER.repository, "newTag": "dev"}],
+        "patches": [
+            {"target": {"kind": patch["kind"], "name": patch["metadata"]["name"]}, "patch": json.dumps(patch)}
+            for patch in patches
+        ],
+    }
+    write(overlay / "kustomization.yaml", json.dumps(kustomization))
+    cluster.kubectl("apply", "--server-side", "--force-conflicts", "--kustomize", overlay)
+    try:
+        _wait_until_ready(cluster)
+    except ClusterError as error:
+        raise ClusterError(f"Slackwater did not become ready.\n{error}\n{_diagnosis(cluster)}") from None
+
+
+def _wait_until_ready(cluster: Cluster) -> None:
+    def rollout(kind: str) -> None:
+        status = ["rollout", "status", f"{kind}/{WORKLOADS[kind]}", f"--timeout={_READY_TIMEOUT}s"]
+        cluster.kubectl(f"--namespace={NAMESPACE}", *status, timeout=_READY_TIMEOUT + 30)
+
+    in_parallel(lambda: rollout("Deployment"), lambda: rollout("DaemonSet"))
+
+
+def _diagnosis(cluster: Cluster) -> str:
+    def kubectl(*args: str) -> str:
+        return cluster.kubectl(f"--namespace={NAMESPACE}", *args, check=False)
+
+    sections = [kubectl("get", "pods", "--output=wide"), "\n".join(kubectl("events").splitlines()[-30:])]
+    for pod in kubectl("get", "pods", "--output=name").split():
+        sections.append(f"--- {pod}\n{kubectl('logs', pod, '--all-containers', '--tail=40')}")
+    return "\n".join(sections)

@@ -1,0 +1,93 @@
+"""The cluster's programs: Kubernetes and runc from conda-forge, the rest from Debian 13."""
+
+import os
+import shutil
+from pathlib import Path
+
+from tests.testbed import paths
+from tests.testbed.steps import ClusterError, fingerprint, run, unless_current
+
+CONDA_PACKAGES = [
+    "kubernetes-client=1.34.3",
+    "kubernetes-node=1.34.3",
+    "kubernetes-server=1.34.3",
+    "runc=1.4",  # Debian's cannot checkpoint with `--manage-cgroups-mode ignore`.
+]
+DEBIAN_SUITE = "trixie"  # The CRIU of Debian 12 does not start on recent kernels.
+MACHINE_PACKAGES = [
+    "buildah",
+    "catatonit",
+    "containerd",
+    "containernetworking-plugins",
+    "criu",
+    "etcd-server",
+    "iproute2",
+    "iptables",
+    "jq",
+    "netavark",  # buildah looks for it even when it builds on the host's network.
+    "procps",
+    "python3-grpcio",
+    "runit",
+]
+BOOTSTRAP_OPTIONS = [
+    "--mode=root",
+    "--variant=minbase",
+    "--dpkgopt=force-unsafe-io",
+    "--dpkgopt=path-exclude=/usr/share/doc/*",
+    "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+    "--dpkgopt=path-exclude=/usr/share/locale/*",
+    "--dpkgopt=path-exclude=/usr/share/man/*",
+    # These three describe the machine that ran mmdebstrap.
+    '--customize-hook=rm -f "$1"/etc/hostname "$1"/etc/resolv.conf "$1"/etc/apt/sources.list',
+]
+BASE_ARCHIVE = paths.TESTBED / "debian-base.tar"
+BASE_FINGERPRINT = fingerprint(DEBIAN_SUITE, *BOOTSTRAP_OPTIONS)
+MACHINE_FINGERPRINT = fingerprint(BASE_FINGERPRINT, *MACHINE_PACKAGES, *CONDA_PACKAGES)
+
+
+def install_kubernetes() -> None:
+    def install() -> None:
+        shutil.rmtree(paths.TOOLS, ignore_errors=True)
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        run("micromamba", "create", "--yes", "--quiet", "--prefix", paths.TOOLS, *channel, *CONDA_PACKAGES)
+
+    unless_current(paths.STAMPS / "tools", fingerprint(*CONDA_PACKAGES), "installing Kubernetes", install)
+
+
+def make_machine_root() -> None:
+    """The file system that the control plane, the nodes and the image builder start from."""
+
+    def make() -> None:
+        shutil.rmtree(paths.MACHINE_ROOT, ignore_errors=True)
+        _bootstrap(paths.MACHINE_ROOT, f"--include={','.join(MACHINE_PACKAGES)}")
+
+    inputs = fingerprint(BASE_FINGERPRINT, *MACHINE_PACKAGES)
+    unless_current(paths.STAMPS / "machine-root", inputs, "installing Debian for the nodes", make)
+
+
+def make_base_archive() -> None:
+    """Stands in for the image debian:13-slim, so that no container registry is needed."""
+    unless_current(
+        paths.STAMPS / "base-archive",
+        BASE_FINGERPRINT,
+        "installing Debian for the images",
+        lambda: _bootstrap(BASE_ARCHIVE),
+    )
+
+
+def apt_source() -> str:
+    """A sources.list line for Debian 13, on the mirror that this machine's apt uses."""
+    query = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian"]
+    if not run(*query).split():
+        run("apt-get", "update", check=False)
+    mirrors = run(*query).split()
+    if not mirrors:
+        raise ClusterError("apt knows no Debian mirror. Add one to its sources and run `apt-get update`.")
+    return f"deb {mirrors[0]} {DEBIAN_SUITE} main"
+
+
+def _bootstrap(target: Path, *options: str) -> None:
+    # In a mount namespace of its own, so that an interrupted run leaves no mount behind.
+    command = ["unshare", "--mount", "mmdebstrap", *BOOTSTRAP_OPTIONS, *options]
+    path = f"{os.environ['PATH']}:/usr/sbin:/sbin"
+    run(*command, DEBIAN_SUITE, target, apt_source(), env={**os.environ, "PATH": path})
