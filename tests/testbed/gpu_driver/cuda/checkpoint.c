@@ -82,7 +82,8 @@ EXPORT CUresult cuCheckpointProcessGetRestoreThreadId(int pid, int *thread)
 EXPORT CUresult cuCheckpointProcessLock(int pid, const struct lock_arguments *arguments)
 {
     OPEN_TARGET(pid);
-    double deadline = arguments && arguments->timeout_ms ? seconds_now() + arguments->timeout_ms / 1e3 : INFINITY;
+    unsigned timeout_ms = arguments ? arguments->timeout_ms : 0;
+    double deadline = timeout_ms ? seconds_now() + timeout_ms / 1e3 : INFINITY;
     TRY(begin_change(&target, RUNNING, deadline));
     TRY(check_no_mig(&target));
     if (gate_close(target.control, target.control_fd, target.pidfd, deadline))

@@ -20,5 +20,5 @@ void target_close(struct target *target);
 /* Waits until no other caller is changing the target. The turn lasts until target_close. */
 CUresult target_take_turn(struct target *target, double deadline);
 
-/* A copy of the target's claim descriptor, or -1. Close it soon: it would keep a dead target's row. */
+/* A copy of the target's claim descriptor, or -1. A lock taken through it is the target's own. */
 int target_borrow_claim(const struct target *target);

@@ -42,7 +42,8 @@ uint64_t ledger_row_bytes(int row, int card)
 {
     if (rows[row].bytes[card] == 0 || !byte_is_locked(ledger_fd, row))
         return 0;
-    return rows[row].bytes[card];
+    /* A dying process loses its identity together with WRITER_BYTE, and its row only a moment later. */
+    return byte_is_locked(locks_fd, rows[row].identity) ? rows[row].bytes[card] : 0;
 }
 
 bool ledger_row_belongs_to(int row, uint64_t identity)
