@@ -1,0 +1,77 @@
+"""SLACKWATER_GPU=real runs the contract on the machine's own driver, and leaves out the emulation's tests."""
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.gpu.harness import EMULATED_CARDS, Worker
+from tests.testbed import gpu_driver
+
+DRIVER = os.environ.get("SLACKWATER_GPU", "emulated")
+if DRIVER not in ("emulated", "real"):
+    raise pytest.UsageError(f"SLACKWATER_GPU must be 'emulated' or 'real', not {DRIVER!r}")
+collect_ignore = ["test_emulation.py"] if DRIVER == "real" else []
+
+
+@pytest.fixture(scope="session")
+def state_dir():
+    # Not under pytest's own temporary directory, which other users cannot enter.
+    with tempfile.TemporaryDirectory(prefix="emulated-gpu-") as directory:
+        gpu_driver.create_cards(Path(directory), EMULATED_CARDS, seconds_per_gib=0)
+        yield Path(directory)
+
+
+@pytest.fixture(scope="session")
+def environment(state_dir, tmp_path_factory):
+    if DRIVER == "real":
+        return dict(os.environ)
+    libraries = tmp_path_factory.mktemp("gpu-driver")
+    gpu_driver.build(libraries)
+    inherited = {name: value for name, value in os.environ.items() if not name.endswith("_VISIBLE_DEVICES")}
+    return {**inherited, "LD_LIBRARY_PATH": str(libraries), "EMULATED_GPU_DIR": str(state_dir)}
+
+
+@pytest.fixture
+def spawn(environment):
+    """Starts workers that have not called the driver yet, and ends them after the test."""
+    with contextlib.ExitStack() as workers:
+
+        def start(launcher=(), **variables):
+            return workers.enter_context(contextlib.closing(Worker(environment | variables, launcher)))
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def agent(environment):
+    """A process with no context, which reads NVML and calls the checkpoint API."""
+    with contextlib.closing(Worker(environment)) as worker:
+        worker.nvmlInit()
+        worker.cuInit(0)
+        yield worker
+
+
+@pytest.fixture(scope="session")
+def card(agent):
+    """The UUID of CUDA's device 0."""
+    return agent.device_uuids()[0]
+
+
+@pytest.fixture
+def spawn_job(spawn):
+    """Starts workers with the primary context of device 0 current."""
+
+    def start(**variables):
+        worker = spawn(**variables)
+        worker.open_context()
+        return worker
+
+    return start
+
+
+@pytest.fixture
+def job(spawn_job):
+    return spawn_job()

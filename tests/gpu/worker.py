@@ -1,0 +1,213 @@
+"""A process that uses the driver on a test's behalf: it runs one request at a time from standard input.
+
+A request names a function of this module, of cuda.bindings.driver (cu...) or of pynvml (nvml...).
+"""
+
+import concurrent.futures
+import ctypes
+import fcntl
+import os
+import pickle
+import sys
+import threading
+import uuid
+
+import pynvml
+from cuda.bindings import driver
+
+background = concurrent.futures.ThreadPoolExecutor(max_workers=8)
+background_calls = []
+work_may_end = threading.Event()
+
+
+class CudaError(Exception):
+    pass
+
+
+def cuda(name, *arguments):
+    result, *values = getattr(driver, name)(*arguments)
+    if result:
+        raise CudaError(int(result))
+    values = [value if isinstance(value, bytes | driver.CUuuid) else int(value) for value in values]
+    return values[0] if len(values) == 1 else tuple(values)
+
+
+def dispatch(name, *arguments):
+    if name.startswith("cu"):
+        return cuda(name, *arguments)
+    return (getattr(pynvml, name) if name.startswith("nvml") else globals()[name])(*arguments)
+
+
+def open_context(device=0):
+    cuda("cuInit", 0)
+    context = cuda("cuDevicePrimaryCtxRetain", device)
+    cuda("cuCtxSetCurrent", context)
+    return context
+
+
+def device_uuids():
+    devices = range(cuda("cuDeviceGetCount"))
+    return [f"GPU-{uuid.UUID(bytes=cuda('cuDeviceGetUuid', device).bytes)}" for device in devices]
+
+
+def attribute(name):
+    return cuda("cuDeviceGetAttribute", getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), 0)
+
+
+def describe_error(code):
+    return cuda("cuGetErrorName", driver.CUresult(code)), cuda("cuGetErrorString", driver.CUresult(code))
+
+
+def store(data):
+    address = cuda("cuMemAlloc", len(data))
+    cuda("cuMemcpyHtoD", address, data, len(data))
+    return address
+
+
+def read(address, size):
+    data = bytearray(size)
+    cuda("cuMemcpyDtoH", data, address, size)
+    return bytes(data)
+
+
+def read_host(address, size):
+    return ctypes.string_at(address, size)
+
+
+def lock(pid, timeout_ms=0):
+    arguments = driver.CUcheckpointLockArgs()
+    arguments.timeoutMs = timeout_ms
+    cuda("cuCheckpointProcessLock", pid, arguments)
+
+
+def checkpoint(pid):
+    cuda("cuCheckpointProcessCheckpoint", pid, None)
+
+
+def restore(pid):
+    cuda("cuCheckpointProcessRestore", pid, None)
+
+
+def unlock(pid):
+    cuda("cuCheckpointProcessUnlock", pid, None)
+
+
+def state(pid):
+    return driver.CUprocessState(cuda("cuCheckpointProcessGetState", pid)).name.split("_")[-1]
+
+
+def card_uuids():
+    indices = range(pynvml.nvmlDeviceGetCount())
+    return [pynvml.nvmlDeviceGetUUID(pynvml.nvmlDeviceGetHandleByIndex(index)) for index in indices]
+
+
+def query(card, name, *arguments):
+    answer = getattr(pynvml, f"nvmlDeviceGet{name}")(pynvml.nvmlDeviceGetHandleByUUID(card), *arguments)
+    if isinstance(answer, ctypes.Structure):
+        return {field: getattr(answer, field) for field, _ in answer._fields_}
+    return answer
+
+
+def users(card):
+    return {process.pid: process.usedGpuMemory for process in query(card, "ComputeRunningProcesses")}
+
+
+def free_bytes(card):
+    return query(card, "MemoryInfo")["free"]
+
+
+def in_background(name, *arguments):
+    """Start a request on another thread, in the primary context of device 0."""
+    started = threading.Event()
+
+    def run():
+        started.set()
+        open_context()
+        return dispatch(name, *arguments)
+
+    background_calls.append(background.submit(run))
+    started.wait()
+
+
+def background_ends_within(seconds):
+    return not concurrent.futures.wait(background_calls, seconds).not_done
+
+
+def background_results():
+    return [call.result() for call in background_calls]
+
+
+def begin_endless_work():
+    """Submit work that lasts until end_work()."""
+    running = threading.Event()
+
+    @ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    def work(_):
+        running.set()
+        work_may_end.wait()
+
+    def submit():
+        open_context()
+        cuda("cuLaunchHostFunc", 0, ctypes.cast(work, ctypes.c_void_p).value, 0)
+        cuda("cuCtxSynchronize")
+
+    background_calls.append(background.submit(submit))
+    running.wait()
+
+
+def end_work():
+    work_may_end.set()
+
+
+def churn(rounds):
+    """Allocate, check and free, over and over."""
+    for _ in range(rounds):
+        data = os.urandom(64)
+        address = store(data)
+        assert read(address, len(data)) == data
+        cuda("cuMemFree", address)
+
+
+def allocate_until_full(size):
+    """How many blocks of this size fitted."""
+    blocks = 0
+    while driver.cuMemAlloc(size)[0] == driver.CUresult.CUDA_SUCCESS:
+        blocks += 1
+    return blocks
+
+
+def fork_idle_child():
+    """The result of a CUDA call in a forked child, which then lives until standard input closes."""
+    reader, writer = os.pipe()
+    if os.fork() == 0:
+        os.write(writer, bytes([driver.cuMemGetInfo()[0]]))
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(0)
+    return os.read(reader, 1)[0]
+
+
+def become_user(uid):
+    cuda("cuDriverGetVersion")  # loads the libraries while the interpreter's files are still readable
+    pynvml.nvmlInit()
+    os.setuid(uid)
+
+
+def hold_writer_lock(path):
+    fcntl.lockf(os.open(path, os.O_RDWR), fcntl.LOCK_EX, 1, 0)
+
+
+def serve():
+    while sys.stdin.buffer.peek():
+        request = pickle.load(sys.stdin.buffer)
+        try:
+            reply = 0, dispatch(*request)
+        except CudaError as error:
+            reply = error.args[0], None
+        except pynvml.NVMLError as error:
+            reply = error.value, None
+        pickle.dump(reply, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
+
+
+if __name__ == "__main__":
+    serve()
