@@ -6,11 +6,11 @@ from pathlib import Path
 
 from tests.testbed import images, paths
 from tests.testbed.cluster import Cluster
-from tests.testbed.steps import ClusterError, in_parallel, write
+from tests.testbed.steps import ClusterError, wait_until, write
 
 NAMESPACE = "slackwater-system"
 WORKLOADS = {"Deployment": "slackwater-operator", "DaemonSet": "slackwater-agent"}
-_READY_TIMEOUT = 120
+_CRASHES_BEFORE_GIVING_UP = 3
 
 
 def install(cluster: Cluster, manifests: Path, image_digest: str) -> None:
@@ -38,11 +38,28 @@ def install(cluster: Cluster, manifests: Path, image_digest: str) -> None:
 
 
 def _wait_until_ready(cluster: Cluster) -> None:
-    def rollout(kind: str) -> None:
-        status = ["rollout", "status", f"{kind}/{WORKLOADS[kind]}", f"--timeout={_READY_TIMEOUT}s"]
-        cluster.kubectl(f"--namespace={NAMESPACE}", *status, timeout=_READY_TIMEOUT + 30)
+    def is_rolled_out(kind: str) -> bool:
+        status = ["rollout", "status", f"{kind}/{WORKLOADS[kind]}", "--watch=false"]
+        return "successfully rolled out" in cluster.kubectl(f"--namespace={NAMESPACE}", *status)
 
-    in_parallel(lambda: rollout("Deployment"), lambda: rollout("DaemonSet"))
+    def crashing_pods() -> list[str]:
+        now = _restarts(cluster)
+        return [pod for pod in now if now[pod] - earlier.get(pod, 0) >= _CRASHES_BEFORE_GIVING_UP]
+
+    earlier = _restarts(cluster)
+    wait_until(lambda: all(map(is_rolled_out, WORKLOADS)) or crashing_pods(), "its pods are ready")
+    if crashing := crashing_pods():
+        raise ClusterError(f"These pods keep exiting: {', '.join(crashing)}.")
+
+
+def _restarts(cluster: Cluster) -> dict[str, int]:
+    pods = json.loads(cluster.kubectl(f"--namespace={NAMESPACE}", "get", "pods", "--output=json"))["items"]
+    return {
+        pod["metadata"]["name"]: sum(
+            each["restartCount"] for each in pod["status"].get("containerStatuses", [])
+        )
+        for pod in pods
+    }
 
 
 def _diagnosis(cluster: Cluster) -> str:

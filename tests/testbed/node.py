@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import uuid
 
 from tests.testbed import gpu_driver, network, paths
@@ -121,13 +122,13 @@ def _kubelet_config(node: Machine) -> dict[str, object]:
         # The disk is the host's business, and a collected image could not be pulled again.
         "evictionHard": {"memory.available": str(_EVICTION_THRESHOLD)},
         "imageGCHighThresholdPercent": 100,
-        "localStorageCapacityIsolation": False,
         "failSwapOn": False,
-        # These three let the kubelet run without CAP_SYS_RESOURCE.
-        "featureGates": {"KubeletInUserNamespace": True},
+        "featureGates": {"KubeletInUserNamespace": True, "KubeletCrashLoopBackOffMax": True},
+        # With the first gate, these let the kubelet run without CAP_SYS_RESOURCE.
         "oomScoreAdj": 0,
-        "maxOpenFiles": 20000,
+        "maxOpenFiles": resource.getrlimit(resource.RLIMIT_NOFILE)[1],
         # Tests wait for these.
+        "crashLoopBackOff": {"maxContainerRestartPeriod": "2s"},
         "nodeStatusUpdateFrequency": "2s",
         "nodeStatusReportFrequency": "5m",
         "syncFrequency": "10s",

@@ -147,15 +147,7 @@ def _enter_root(sandbox: Sandbox) -> None:
     mount("none", "/", flags=_MS_REC | _MS_SHARED)
 
 
-def main(sandbox: Sandbox) -> int:
-    os.umask(0o022)
-    os.unshare(os.CLONE_NEWPID)
-    if init := os.fork():
-        if sandbox.machine:
-            Path(sandbox.directory, "pid").write_text(str(init))
-            return 0
-        return os.waitstatus_to_exitcode(os.waitpid(init, 0)[1])
-
+def _become_init(sandbox: Sandbox) -> None:
     if sandbox.machine:
         cgroups.become_root_of(sandbox.machine, leaf=DAEMONS_CGROUP)
         os.unshare(os.CLONE_NEWNET | os.CLONE_NEWUTS | os.CLONE_NEWIPC)
@@ -166,7 +158,22 @@ def main(sandbox: Sandbox) -> int:
         environment = {name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")}
     unshare_mounts()
     _enter_root(sandbox)
+    # Python ignores some signals and the caller may ignore more. Every pod would inherit that.
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
     os.execve(sandbox.argv[0], sandbox.argv, {**environment, "PATH": PATH, "HOME": "/root"})
+
+
+def main(sandbox: Sandbox) -> int:
+    os.umask(0o022)
+    os.unshare(os.CLONE_NEWPID)
+    init = os.fork()
+    if init == 0:
+        _become_init(sandbox)
+    if sandbox.machine:
+        Path(sandbox.directory, "pid").write_text(str(init))
+        return 0
+    return os.waitstatus_to_exitcode(os.waitpid(init, 0)[1])
 
 
 if __name__ == "__main__":
