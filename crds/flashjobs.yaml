@@ -1,0 +1,371 @@
+# Generated from src/slackwater/api by `make crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: flashjobs.slackwater.dev
+spec:
+  group: slackwater.dev
+  scope: Namespaced
+  names:
+    kind: FlashJob
+    plural: flashjobs
+    singular: flashjob
+    shortNames:
+    - fj
+    categories:
+    - slackwater
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Running")].reason
+    - name: Pod
+      type: string
+      jsonPath: .status.podName
+    - name: Node
+      type: string
+      jsonPath: .status.nodeName
+    - name: Restores
+      type: integer
+      jsonPath: .status.restores
+    - name: Lost-Seconds
+      type: integer
+      jsonPath: .status.lostWorkSeconds
+    - name: Capacity
+      type: string
+      jsonPath: .spec.capacity
+      priority: 1
+    - name: Exit-Code
+      type: integer
+      jsonPath: .status.exitCode
+      priority: 1
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: Runs a program on spare capacity, and checkpoints it when the owner needs the room.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What to run, and on which capacity.
+            properties:
+              capacity:
+                enum:
+                - Reclaimed
+                - Regular
+                type: string
+                default: Reclaimed
+                description: Reclaimed runs on CPU and memory that owners lend. Regular runs on ordinary requests.
+                x-kubernetes-validations:
+                - message: is immutable
+                  rule: self == oldSelf
+              gpu:
+                properties:
+                  memory:
+                    description: The most that the job holds on the card, its CUDA context included. As much host
+                      memory is added to the pod's request, because GPU state moves there while the job is suspended.
+                    maxLength: 64
+                    minimum: 0
+                    pattern: ^\+?([0-9]{1,24}(?:\.[0-9]{0,24})?|\.[0-9]{1,24})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be at least 1Mi
+                      rule: 'type(self) == int ? self >= 1048576 : isQuantity(self) && !quantity(self).isLessThan(quantity(''1Mi''))'
+                required:
+                - memory
+                type: object
+                description: A loan of memory on an owner's card.
+                x-kubernetes-validations:
+                - message: is immutable
+                  rule: self == oldSelf
+              checkpoint:
+                properties:
+                  mode:
+                    enum:
+                    - Transparent
+                    - Disabled
+                    type: string
+                    default: Transparent
+                    description: Transparent saves the unmodified process with CRIU. Disabled starts the job again
+                      instead.
+                    x-kubernetes-validations:
+                    - message: is immutable
+                      rule: self == oldSelf
+                  onFailure:
+                    enum:
+                    - Restart
+                    - Fail
+                    type: string
+                    default: Restart
+                    description: 'When a checkpoint or restore fails: Restart from the last good image or the beginning,
+                      or Fail.'
+                type: object
+                default: {}
+                description: How progress is kept.
+              suspend:
+                default: false
+                description: True checkpoints the job and deletes its pod. False lets it go on.
+                type: boolean
+              backoffLimit:
+                default: 3
+                description: How often the program is started again after it fails by itself. Take-backs do not
+                  count.
+                maximum: 1000
+                minimum: 0
+                type: integer
+              template:
+                description: An ordinary pod template with ordinary requests. It cannot be changed.
+                properties:
+                  metadata:
+                    description: Metadata for the job's pods.
+                    properties:
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Labels for the job's pods.
+                        type: object
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations for the job's pods.
+                        type: object
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  spec:
+                    description: 'An ordinary pod spec. Its restartPolicy is always Never: backoffLimit governs
+                      retries.'
+                    properties:
+                      containers:
+                        description: The pod's containers.
+                        items:
+                          description: An ordinary container.
+                          properties:
+                            name:
+                              description: The container's name.
+                              minLength: 1
+                              type: string
+                            image:
+                              description: The container's image.
+                              minLength: 1
+                              type: string
+                            livenessProbe:
+                              description: Not with Transparent checkpoints.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            readinessProbe:
+                              description: Not with Transparent checkpoints.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            startupProbe:
+                              description: Not with Transparent checkpoints.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            lifecycle:
+                              description: Not with Transparent checkpoints.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                          required:
+                          - name
+                          - image
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 16
+                        minItems: 1
+                        type: array
+                    required:
+                    - containers
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                required:
+                - spec
+                type: object
+                x-kubernetes-validations:
+                - message: is immutable
+                  rule: self == oldSelf
+            required:
+            - template
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .template.spec.containers
+              message: Transparent checkpoints take exactly one container
+              rule: self.checkpoint.mode != 'Transparent' || size(self.template.spec.containers) == 1
+            - fieldPath: .template.spec.containers
+              message: Transparent checkpoints take no livenessProbe, readinessProbe, startupProbe or lifecycle
+              rule: self.checkpoint.mode != 'Transparent' || self.template.spec.containers.all(c, !has(c.livenessProbe)
+                && !has(c.readinessProbe) && !has(c.startupProbe) && !has(c.lifecycle))
+            - fieldPath: .template.spec.containers
+              message: a GPU loan takes exactly one container
+              rule: '!has(self.gpu) || size(self.template.spec.containers) == 1'
+            - fieldPath: .gpu
+              message: is immutable
+              rule: has(self.gpu) == has(oldSelf.gpu)
+          status:
+            description: Where the job is, and what has happened to it.
+            properties:
+              phase:
+                enum:
+                - Pending
+                - Running
+                - Suspending
+                - Suspended
+                - Restoring
+                - Succeeded
+                - Failed
+                type: string
+                description: The job's place in its lifecycle.
+              podName:
+                description: The current pod, or the last one once the job has ended.
+                type: string
+              nodeName:
+                description: The node that runs the job, or holds its checkpoint.
+                type: string
+              pods:
+                description: How many pods have been named for the job.
+                type: integer
+              restores:
+                description: How often the job went on from a checkpoint, of its process or of its GPU memory.
+                type: integer
+              failures:
+                description: How often the program failed by itself.
+                type: integer
+              lostWorkSeconds:
+                description: Running time that was thrown away by interruptions and by failed checkpoints and restores.
+                type: integer
+              exitCode:
+                description: The program's exit code, when it last ended by itself.
+                type: integer
+              lastCheckpointTime:
+                description: When the last image was taken.
+                format: date-time
+                type: string
+              retryTime:
+                description: No pod is created before this time.
+                format: date-time
+                type: string
+              run:
+                description: The operator's record of the current pod.
+                properties:
+                  podUid:
+                    description: Set once the pod exists.
+                    type: string
+                  loan:
+                    description: The GPU memory that is held for the pod.
+                    properties:
+                      nodeName:
+                        description: The card's node.
+                        type: string
+                      card:
+                        description: The card's UUID.
+                        type: string
+                      ownerContainerId:
+                        description: The container whose card it is.
+                        type: string
+                      memory:
+                        description: The loan's size in bytes.
+                        minimum: 0
+                        type: integer
+                    required:
+                    - nodeName
+                    - card
+                    - ownerContainerId
+                    - memory
+                    type: object
+                  startTime:
+                    description: When the process began to do work that no image holds.
+                    format: date-time
+                    type: string
+                  stopReason:
+                    type: string
+                    description: Why the operator has asked the agent to suspend the pod.
+                  resumes:
+                    description: The resumptions in this pod that `restores` already counts.
+                    type: integer
+                type: object
+              image:
+                properties:
+                  id:
+                    description: The image's name on its node.
+                    type: string
+                  nodeName:
+                    description: The node that holds it.
+                    type: string
+                  containerImage:
+                    description: The container image that it was taken in, as the runtime names it.
+                    type: string
+                  workSeconds:
+                    description: The running time that it holds.
+                    type: integer
+                  card:
+                    description: The card that its GPU state belongs on.
+                    type: string
+                required:
+                - id
+                - nodeName
+                - containerImage
+                - workSeconds
+                type: object
+                description: The last good checkpoint.
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                type: integer
+              conditions:
+                description: Running, and where they apply WorkLost, Complete and Failed.
+                items:
+                  description: One aspect of the resource's state.
+                  properties:
+                    type:
+                      description: Which aspect.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, as one word of a fixed vocabulary.
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      type: integer
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  - observedGeneration
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+        required:
+        - spec
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 63
+          message: 'metadata.name becomes a label: at most 63 characters'

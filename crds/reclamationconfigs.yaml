@@ -1,0 +1,154 @@
+# Generated from src/slackwater/api by `make crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: reclamationconfigs.slackwater.dev
+spec:
+  group: slackwater.dev
+  scope: Cluster
+  names:
+    kind: ReclamationConfig
+    plural: reclamationconfigs
+    singular: reclamationconfig
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+    - name: Resized-Pods
+      type: integer
+      jsonPath: .status.resizedPods
+    - name: Borrowers
+      type: integer
+      jsonPath: .status.borrowers
+    - name: Growth
+      type: string
+      jsonPath: .status.conditions[?(@.type=="GrowthBlocked")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: The administrator's settings for the whole cluster. Optional, and named default.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Settings for the whole cluster. Without a ReclamationConfig the defaults hold.
+            properties:
+              mode:
+                enum:
+                - Active
+                - Observe
+                - Paused
+                - Release
+                type: string
+                default: Active
+                description: Paused stops new shrinks and loans, while growth and take-back go on. Observe does
+                  the same, and reports what it would have done. Release puts everything back.
+              takeBack:
+                properties:
+                  throttleFor:
+                    default: 20s
+                    description: How long borrowers stay throttled below half of their CPU before some are suspended
+                      or evicted.
+                    maxLength: 32
+                    pattern: ^(([0-9]{1,7}(?:\.[0-9]{1,3})?)(ms|s|m|h|d)){1,4}$
+                    type: string
+                  evictionGrace:
+                    default: 10s
+                    description: How long a borrower that is not checkpointed has to end, before it is killed.
+                    maxLength: 32
+                    pattern: ^(([0-9]{1,7}(?:\.[0-9]{1,3})?)(ms|s|m|h|d)){1,4}$
+                    type: string
+                  checkpointDeadline:
+                    default: 2m
+                    description: How long a checkpoint may take, before the job is killed.
+                    maxLength: 32
+                    pattern: ^(([0-9]{1,7}(?:\.[0-9]{1,3})?)(ms|s|m|h|d)){1,4}$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be longer than zero
+                      rule: self.matches('[1-9]')
+                type: object
+                default: {}
+                description: How long owners wait for borrowers.
+              gpu:
+                properties:
+                  runtimeClassName:
+                    description: The RuntimeClass of pods that borrow GPU memory. Needed where NVIDIA's runtime
+                      is not the default.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
+                    type: string
+                type: object
+                default: {}
+                description: How borrowers reach a card.
+            type: object
+            default: {}
+          status:
+            description: What is taken in the whole cluster.
+            properties:
+              observedGeneration:
+                description: The generation of the spec that this describes.
+                type: integer
+              resizedPods:
+                description: Pods that do not have their owner's request.
+                type: integer
+              borrowers:
+                description: Pods that hold lent capacity.
+                type: integer
+              conditions:
+                description: Ready and GrowthBlocked.
+                items:
+                  description: One aspect of the resource's state.
+                  properties:
+                    type:
+                      description: Which aspect.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: Why, as one word of a fixed vocabulary.
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this describes.
+                      type: integer
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  - observedGeneration
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+            type: object
+        x-kubernetes-validations:
+        - rule: self.metadata.name == 'default'
+          message: metadata.name must be default

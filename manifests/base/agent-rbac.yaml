@@ -1,0 +1,52 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: slackwater-agent, namespace: slackwater-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: slackwater-agent}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [slackwater.dev]
+    resources: [nodeledgers]
+    verbs: [list, watch]
+  - apiGroups: [slackwater.dev]
+    resources: [nodeledgers/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: slackwater-agent}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: slackwater-agent}
+subjects:
+  - {kind: ServiceAccount, name: slackwater-agent, namespace: slackwater-system}
+---
+# RBAC cannot say "only its own ledger". A pod's token names its node, so this can.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: slackwater-agent-own-ledger}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [slackwater.dev]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        resources: [nodeledgers/status]
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:slackwater-system:slackwater-agent'
+  validations:
+    - expression: >-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) == [request.name]
+      message: an agent may write only its own node's ledger
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: slackwater-agent-own-ledger}
+spec:
+  policyName: slackwater-agent-own-ledger
+  validationActions: [Deny]

@@ -1,0 +1,59 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: slackwater-agent
+  namespace: slackwater-system
+  labels: {app.kubernetes.io/name: slackwater, app.kubernetes.io/component: agent}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: slackwater, app.kubernetes.io/component: agent}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: slackwater, app.kubernetes.io/component: agent}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "8080"}
+    spec:
+      serviceAccountName: slackwater-agent
+      priorityClassName: system-node-critical
+      terminationGracePeriodSeconds: 10
+      hostPID: true  # to checkpoint other pods' processes, and to match NVML's PIDs to them
+      nodeSelector: {kubernetes.io/os: linux}
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: agent
+          image: slackwater
+          imagePullPolicy: IfNotPresent
+          args: [agent, --node=$(NODE_NAME)]
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          ports:
+            - {name: metrics, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 1
+            failureThreshold: 600
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+          # No memory limit: the page cache of an image is charged here while it is written.
+          resources:
+            requests: {cpu: 50m, memory: 96Mi}
+          securityContext:
+            privileged: true
+            runAsUser: 0
+            runAsGroup: 0
+          volumeMounts:
+            - {name: cgroups, mountPath: /host/cgroup}
+            - {name: state, mountPath: /var/lib/slackwater}
+            - {name: run, mountPath: /run}
+      volumes:
+        - name: cgroups
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
+        - name: state
+          hostPath: {path: /var/lib/slackwater, type: DirectoryOrCreate}
+        - name: run  # CRIU caches its probe of the kernel only on a tmpfs
+          emptyDir: {medium: Memory, sizeLimit: 8Mi}

@@ -1,0 +1,48 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: slackwater-operator, namespace: slackwater-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: slackwater-operator}
+rules:
+  # Users' specs are only read.
+  - apiGroups: [slackwater.dev]
+    resources: [reclamationpolicies, reclamationconfigs, flashjobs]
+    verbs: [list, watch]
+  - apiGroups: [slackwater.dev]
+    resources: [reclamationpolicies/status, reclamationconfigs/status, flashjobs/status]
+    verbs: [patch]
+  - apiGroups: [slackwater.dev]
+    resources: [nodeledgers]
+    verbs: [list, watch, create, patch, delete]
+  # Pods are created and deleted for flash jobs. No pod's metadata can be changed.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, create, delete]
+  - apiGroups: [""]
+    resources: [pods/resize, nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [pods/eviction, events]
+    verbs: [create]
+  # What decides whether a pod may be resized, and who may borrow from it.
+  - apiGroups: [""]
+    resources: [nodes, namespaces, resourcequotas, limitranges]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [replicasets, deployments, statefulsets]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling]
+    resources: [horizontalpodautoscalers]
+    verbs: [list, watch]
+  - apiGroups: [autoscaling.k8s.io]
+    resources: [verticalpodautoscalers]
+    verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: slackwater-operator}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: slackwater-operator}
+subjects:
+  - {kind: ServiceAccount, name: slackwater-operator, namespace: slackwater-system}

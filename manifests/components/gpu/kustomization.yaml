@@ -1,0 +1,17 @@
+# Gives the agent NVIDIA's driver libraries and a view of every card. Where NVIDIA's runtime is not the
+# node's default, also set runtimeClassName on the DaemonSet.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - patch: |
+      apiVersion: apps/v1
+      kind: DaemonSet
+      metadata: {name: slackwater-agent, namespace: slackwater-system}
+      spec:
+        template:
+          spec:
+            containers:
+              - name: agent
+                env:
+                  - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+                  - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}

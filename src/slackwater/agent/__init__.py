@@ -1,0 +1,1 @@
+"""The node agent: measures owners, confines borrowers, takes back, checkpoints and restores."""

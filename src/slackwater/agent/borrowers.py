@@ -1,0 +1,121 @@
+"""Holds borrowers to what they borrow, and takes CPU and memory back. It needs no API server."""
+
+import errno
+import logging
+import signal
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from slackwater.agent import metrics
+from slackwater.agent.cgroups import Cgroup, Cgroups
+from slackwater.api.ledger import LedgerSpec
+from slackwater.api.names import Resource
+from slackwater.api.quantities import parse_duration
+from slackwater.api.reasons import Reason
+from slackwater.decide.cluster import Pod
+from slackwater.decide.takeback import Borrower, confinement, take_back
+
+log = logging.getLogger(__name__)
+
+# The time that the operator gets to evict a borrower, on top of the borrower's grace.
+_EVICTION_DELAY_SECONDS = 2
+# How long a new borrower's cgroup is awaited closely. The kubelet makes it before any container starts.
+_ARRIVAL_SECONDS = 10
+
+
+@dataclass(frozen=True, slots=True)
+class _Notice:
+    reason: Reason
+    given_at: float
+
+
+class Borrowers:
+    def __init__(self, cgroups: Cgroups) -> None:
+        self._cgroups = cgroups
+        self._notices: dict[str, _Notice] = {}
+        self._starved_since: float | None = None
+        self._cpu: Mapping[str, int] = {}
+        self._first_seen: dict[str, float] = {}
+        self.awaits_arrival = False
+
+    @property
+    def leaving(self) -> dict[str, Reason]:
+        return {uid: notice.reason for uid, notice in self._notices.items()}
+
+    def share_out(
+        self,
+        pods: Collection[Pod],
+        grants: LedgerSpec,
+        room: Mapping[Resource, int],
+        stopping: Collection[str],
+        now: float,
+    ) -> None:
+        """`stopping` has the flash jobs' pods that are being suspended already."""
+        borrowers = [
+            Borrower(
+                pod,
+                keeps_progress=pod.uid in grants.runs
+                and grants.runs[pod.uid].transparent
+                and not pod.meta.deleting,
+                leaving=pod.uid in self._notices or pod.uid in stopping,
+            )
+            for pod in pods
+        ]
+        decided = take_back(
+            borrowers, room, self._starved_since, parse_duration(grants.take_back.throttle_for), now
+        )
+        self._cpu, self._starved_since = decided.cpu, decided.starved_since
+        self._notices = {pod.uid: self._notices[pod.uid] for pod in pods if pod.uid in self._notices}
+        for pod in pods:
+            if reason := decided.leave.get(pod.uid):
+                log.info("%s has to leave: %s", pod.meta.path, reason)
+                metrics.TAKE_BACKS.labels(reason).inc()
+                self._notices[pod.uid] = _Notice(reason, now)
+        metrics.BORROWERS.set(len(borrowers))
+        metrics.THROTTLED.set(sum(self._cpu[each.pod.uid] < each.holds(Resource.CPU) for each in borrowers))
+
+    def confine(self, pods: Collection[Pod], grants: LedgerSpec, now: float) -> None:
+        self._first_seen = {pod.uid: self._first_seen.get(pod.uid, now) for pod in pods}
+        self.awaits_arrival = False
+        patience = parse_duration(grants.take_back.eviction_grace) + _EVICTION_DELAY_SECONDS
+        for pod in pods:
+            cgroup = self._cgroups.pod(pod.uid, pod.qos)
+            if cgroup is None:
+                self.awaits_arrival |= now - self._first_seen[pod.uid] < _ARRIVAL_SECONDS
+                continue
+            for resource in Resource:
+                self._limit(pod, cgroup, resource)
+            notice = self._notices.get(pod.uid)
+            # A flash job that is being suspended has a deadline of its own.
+            if (
+                notice
+                and now - notice.given_at > patience
+                and (pod.uid not in grants.runs or pod.meta.deleting)
+            ):
+                cgroup.signal(signal.SIGKILL)
+
+    def _limit(self, pod: Pod, cgroup: Cgroup, resource: Resource) -> None:
+        held = pod.request(resource.reclaimed)
+        limit = confinement(pod, resource, self._cpu.get(pod.uid, held) if resource == Resource.CPU else held)
+        try:
+            if limit is None:
+                return
+            if resource == Resource.CPU:
+                cgroup.limit_cpu(limit)
+                return
+            cgroup.limit_memory(limit)
+            # Runtimes such as the JVM size themselves from their own container's limit.
+            for container in pod.containers:
+                borrowed = container.requests.get(resource.reclaimed)
+                if (
+                    borrowed
+                    and resource not in {*container.requests, *container.limits}
+                    and (own := cgroup.container(container.id))
+                ):
+                    own.limit_memory(borrowed)
+        except OSError as error:
+            if error.errno == errno.EBUSY:
+                log.warning("%s already uses more memory than it borrows, and is killed", pod.meta.path)
+                cgroup.signal(signal.SIGKILL)
+            elif cgroup.exists() and error.errno not in (errno.ENOENT, errno.ENODEV):
+                log.warning("cannot limit the %s of %s: %s", resource, pod.meta.path, error)

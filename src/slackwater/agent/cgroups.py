@@ -1,0 +1,134 @@
+"""Pods' cgroups: v1 and v2, in the cgroupfs and the systemd layout."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from slackwater.decide.cluster import Qos
+
+_CPU_PERIOD_MICROSECONDS = 100_000
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+# Where kubelets keep their pods. The last two are kind's.
+_POD_ROOTS = ("kubepods", "kubepods.slice", "kubelet/kubepods", "kubelet.slice/kubelet-kubepods.slice")
+
+
+@dataclass(frozen=True, slots=True)
+class Cgroup:
+    """Readings and writes raise OSError once the cgroup is gone."""
+
+    root: Path
+    v2: bool
+    path: PurePosixPath
+
+    def container(self, container_id: str) -> "Cgroup | None":
+        # Runtimes put their own prefix before the ID. CRI-O's monitor has a cgroup with the same ID.
+        found = self._directory("memory").glob(f"*{container_id}*") if container_id.isalnum() else ()
+        with contextlib.suppress(OSError):
+            for child in found:
+                if "conmon" not in child.name:
+                    return Cgroup(self.root, self.v2, self.path / child.name)
+        return None
+
+    def cpu_seconds(self) -> float:
+        if self.v2:
+            return self._field("cpu", "cpu.stat", "usage_usec") / 1e6
+        return int(self._read("cpuacct", "cpuacct.usage")) / 1e9
+
+    def working_set(self) -> int:
+        """As the kubelet counts it: all that is charged, less the page cache that is easy to drop."""
+        charged = int(self._read("memory", "memory.current" if self.v2 else "memory.usage_in_bytes"))
+        droppable = self._field(
+            "memory", "memory.stat", "inactive_file" if self.v2 else "total_inactive_file"
+        )
+        return max(0, charged - droppable)
+
+    def limit_cpu(self, millicores: int) -> None:
+        if self.v2:
+            self._set(
+                "cpu",
+                "cpu.max",
+                f"{millicores * _CPU_PERIOD_MICROSECONDS // 1000} {_CPU_PERIOD_MICROSECONDS}",
+            )
+        else:
+            period = int(self._read("cpu", "cpu.cfs_period_us"))
+            self._set("cpu", "cpu.cfs_quota_us", str(max(1000, millicores * period // 1000)))
+
+    def limit_memory(self, size: int) -> None:
+        """On v1 this fails with EBUSY if more is in use than can be reclaimed. v2 kills instead."""
+        self._set("memory", "memory.max" if self.v2 else "memory.limit_in_bytes", str(size - size % _PAGE))
+
+    def pids(self) -> set[int]:
+        return {pid for _, pids in self._members() for pid in pids}
+
+    def signal(self, number: int) -> None:
+        for pid in self.pids():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    def entrances(self, pid: int) -> list[Path]:
+        """The files that a process writes itself into, to share all of its cgroups with `pid`."""
+        below = next(
+            (directory for directory, pids in self._members() if pid in pids), self._directory("memory")
+        )
+        leaf = self.path / below.relative_to(self._directory("memory"))
+        hierarchies = [self.root] if self.v2 else sorted({each.resolve() for each in self.root.iterdir()})
+        return [file for each in hierarchies if (file := each / leaf / "cgroup.procs").exists()]
+
+    def exists(self) -> bool:
+        return self._directory("memory").is_dir()
+
+    def _members(self) -> Iterator[tuple[Path, list[int]]]:
+        for directory, _, _ in os.walk(self._directory("memory")):
+            try:
+                listed = Path(directory, "cgroup.procs").read_text().split()
+            except OSError:
+                continue
+            # A process outside our PID namespace is listed as 0, and signalling 0 would hit ourselves.
+            yield Path(directory), [int(pid) for pid in listed if pid != "0"]
+
+    def _directory(self, controller: str) -> Path:
+        return self.root / ("" if self.v2 else controller) / self.path
+
+    def _read(self, controller: str, name: str) -> str:
+        return (self._directory(controller) / name).read_text().strip()
+
+    def _field(self, controller: str, name: str, key: str) -> int:
+        for line in self._read(controller, name).splitlines():
+            if line.startswith(f"{key} "):
+                return int(line.split()[1])
+        raise OSError(f"{name} has no {key}")
+
+    def _set(self, controller: str, name: str, value: str) -> None:
+        # Writing a quota refills it, so an unchanged one is not written again.
+        if self._read(controller, name) != value:
+            (self._directory(controller) / name).write_text(value)
+
+
+class Cgroups:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self.v2 = (root / "cgroup.controllers").exists()
+
+    def has_pods(self) -> bool:
+        return any(Cgroup(self._root, self.v2, PurePosixPath(each)).exists() for each in _POD_ROOTS)
+
+    def pod(self, uid: str, qos: Qos | None = None) -> Cgroup | None:
+        """The class is not known for a pod that has left the API."""
+        for pod_root in map(PurePosixPath, _POD_ROOTS):
+            for each in [qos] if qos else Qos:
+                cgroup = Cgroup(self._root, self.v2, _pod_path(pod_root, uid, each))
+                if cgroup.exists():
+                    return cgroup
+        return None
+
+
+def _pod_path(pod_root: PurePosixPath, uid: str, qos: Qos) -> PurePosixPath:
+    levels = [] if qos == Qos.GUARANTEED else [qos.lower()]
+    if pod_root.suffix != ".slice":
+        return pod_root.joinpath(*levels, f"pod{uid}")
+    path = pod_root
+    for level in (*levels, f"pod{uid.replace('-', '_')}"):
+        path /= f"{path.stem}-{level}.slice"
+    return path

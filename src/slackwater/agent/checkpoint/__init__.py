@@ -1,0 +1,1 @@
+"""Saving a container with CRIU, and restoring it into another pod. docs/architecture.md has the steps."""

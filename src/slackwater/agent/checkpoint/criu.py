@@ -1,0 +1,148 @@
+"""The worker that runs CRIU. It comes with the agent, so a node needs neither CRIU nor a certain runtime.
+
+CRIU always runs in the pod's network, IPC and UTS namespaces. It then saves none of them, and the restored
+process simply inherits the new pod's. Of the mounts it saves only the table: each is taken from the new pod.
+"""
+
+import json
+import os
+import re
+import stat
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from slackwater.agent.checkpoint import files, linux, mounts
+from slackwater.agent.checkpoint.rights import Rights, can_dump_other_users, could_trace_criu
+from slackwater.agent.checkpoint.streams import log_pipes
+from slackwater.agent.processes import status_of
+from slackwater.agent.worker_main import worker_main
+
+_SHARED_OPTIONS = (
+    "--no-default-config",
+    "--manage-cgroups=ignore",
+    "--file-locks",
+    "--link-remap",
+    # The new pod has another address, so connections come back closed. Listening sockets go on listening.
+    "--tcp-close",
+    "--network-lock=skip",
+    "--skip-in-flight",
+)
+_POD_NAMESPACES = ("net", "ipc", "uts")
+# Deleted files that are still open are saved up to this size each.
+_GHOST_LIMIT = "1G"
+_STAGE = Path("/run/restore")
+_CONTAINER_FILE = "container.json"
+
+
+def checkpoint(pid: int, pids: list[int], scratch_mounts: list[str], image: str, logs: str) -> None:
+    """Leaves the job stopped and not dead, so that its files can be saved as the process left them."""
+    status, directory = status_of(pid), Path(image)
+    if {status["Uid"][0], status["Gid"][0]} != {"0"} and not can_dump_other_users():
+        raise RuntimeError(
+            "CRIU needs CAP_SYS_RESOURCE to save a process that is not root's, and this node lacks it"
+        )
+    table = mounts.parse_mounts(os.fsdecode(Path(f"/proc/{pid}/mountinfo").read_bytes()))
+    external = mounts.external_points(table)
+    volumes = list(dict.fromkeys([*scratch_mounts, *mounts.scratch_points(table)]))
+    upper = os.open(f"/proc/1/root{mounts.upper_directory(table)}", os.O_RDONLY | os.O_DIRECTORY)
+    container = {
+        "external": external,
+        "volumes": volumes,
+        "pipes": log_pipes(pid, pids),
+        "rights": asdict(Rights.of(pid)),
+    }
+    with linux.mounts_of(pid):
+        root, *volume_trees = (linux.clone_mount(point) for point in ("/", *volumes))
+
+    options = [f"--tree={pid}", "--leave-stopped", f"--ghost-limit={_GHOST_LIMIT}"]
+    options += [f"--external=mnt[{point}]:{index}" for index, point in enumerate(external)]
+    _criu(
+        "dump", options, directory, Path(logs), [linux.open_namespace(pid, kind) for kind in _POD_NAMESPACES]
+    )
+
+    files.save_layer(root, upper, external, directory / "layer.tar")
+    for index, tree in enumerate(volume_trees):
+        files.save_volume(tree, directory / f"volume-{index}.tar")
+    (directory / _CONTAINER_FILE).write_text(json.dumps(container))
+
+
+def restore(placeholder: int, cgroups: list[str], image: str, logs: str, done_file: str) -> None:
+    """CRIU runs inside the placeholder's PID namespace and cgroups, so the job is born in both."""
+    directory = Path(image)
+    container = json.loads((directory / _CONTAINER_FILE).read_text())
+    if excess := Rights(**container["rights"]).beyond(Rights.of(placeholder)):
+        raise RuntimeError(f"the saved process has more rights than the new pod: {', '.join(excess)}")
+    if could_trace_criu(placeholder):
+        raise RuntimeError("a container with SYS_PTRACE could take over its own restore")
+
+    with linux.mounts_of(placeholder):
+        trees = [linux.clone_mount(point, writable=True) for point in ("/", *container["volumes"])]
+    for tree, archive in zip(trees, ["layer", *(f"volume-{n}" for n in range(len(trees) - 1))], strict=True):
+        files.unpack(tree, directory / f"{archive}.tar")
+
+    root, *external = _staged(placeholder, ["/", *container["external"]])
+    options = [f"--root={root}", "--restore-detached", f"--pidfile={done_file}"]
+    options += [f"--external=mnt[{index}]:{path}" for index, path in enumerate(external)]
+    for pipe, stream in container["pipes"].items():
+        descriptor = os.open(f"/proc/{placeholder}/fd/{stream}", os.O_WRONLY)
+        os.set_inheritable(descriptor, True)
+        options.append(f"--inherit-fd=fd[{descriptor}]:{pipe}")
+
+    namespaces = [linux.open_namespace(placeholder, kind) for kind in (*_POD_NAMESPACES, "cgroup")]
+    linux.enter(linux.open_namespace(placeholder, "pid"))
+    _criu("restore", options, directory, Path(logs), namespaces, cgroups)
+
+
+def _staged(pid: int, points: Sequence[str]) -> list[Path]:
+    """CRIU binds mounts by path in its own namespace. Each gets a path that the tenant has no say in."""
+    with linux.mounts_of(pid):
+        clones = [linux.clone_mount(point) for point in points]
+    linux.unshare_mounts()
+    _STAGE.mkdir(exist_ok=True)
+    linux.mount_fresh("tmpfs", _STAGE)
+    paths = [_STAGE / str(index) for index in range(len(clones))]
+    for clone, path in zip(clones, paths, strict=True):
+        if stat.S_ISDIR(os.fstat(clone).st_mode):
+            path.mkdir()
+        else:
+            path.touch()
+        linux.attach(clone, path)
+    return paths
+
+
+def _criu(
+    action: str,
+    options: list[str],
+    image: Path,
+    logs: Path,
+    namespaces: Iterable[int],
+    cgroups: Sequence[str] = (),
+) -> None:
+    log = logs / f"{action}.log"
+    command = [
+        "criu",
+        action,
+        *_SHARED_OPTIONS,
+        f"--images-dir={image}",
+        f"--work-dir={logs}",
+        f"--log-file={log}",
+        *options,
+    ]
+
+    def become_criu() -> None:
+        for entrance in cgroups:
+            Path(entrance).write_text("0")
+        if action == "restore":
+            linux.mount_fresh("proc", Path("/proc"))
+        for namespace in namespaces:
+            linux.enter(namespace)
+        os.execvp("criu", command)
+
+    if code := linux.in_child(become_criu):
+        errors = re.findall(r"Error \(\S+\): (.*)", log.read_text(errors="replace")) if log.exists() else []
+        raise RuntimeError(f"criu {action} ended with {code}: {'; '.join(errors[:3])} (the node keeps {log})")
+
+
+if __name__ == "__main__":
+    worker_main(checkpoint, restore)

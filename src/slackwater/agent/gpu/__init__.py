@@ -1,0 +1,1 @@
+"""Watching cards, and moving borrowers off them and back."""

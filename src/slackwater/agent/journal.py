@@ -1,0 +1,46 @@
+"""The state of each flash job's pod. A step is written down before it begins, for the next agent to end."""
+
+import time
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from slackwater.agent.state import StateFile
+from slackwater.api.base import MESSAGE_LIMIT, at
+from slackwater.api.ledger import RunReport, RunState
+
+
+class Journal:
+    def __init__(self, path: Path, on_change: Callable[[], None]) -> None:
+        self._file = StateFile(path, TypeAdapter(dict[str, RunReport]))
+        self._on_change = on_change
+        # Whatever was moving GPU memory died with the last agent.
+        self._reports = {
+            uid: report.model_copy(update={"gpu_moving": False}) for uid, report in self._file.load().items()
+        }
+
+    @property
+    def reports(self) -> Mapping[str, RunReport]:
+        return self._reports
+
+    def get(self, pod_uid: str) -> RunReport:
+        return self._reports.get(pod_uid) or RunReport(state=RunState.RUNNING, since=at(time.time()))
+
+    def write(
+        self, pod_uid: str, state: RunState | None = None, *, message: str = "", **changes: Any
+    ) -> None:
+        before = self.get(pod_uid)
+        if state and state != before.state:
+            changes |= {"state": state, "since": at(time.time()), "message": message[-MESSAGE_LIMIT:]}
+        self._replace(self._reports | {pod_uid: before.model_copy(update=changes)})
+
+    def keep_only(self, pod_uids: Collection[str]) -> None:
+        self._replace({uid: report for uid, report in self._reports.items() if uid in pod_uids})
+
+    def _replace(self, reports: dict[str, RunReport]) -> None:
+        if reports != self._reports:
+            self._reports = reports
+            self._file.save(reports)
+            self._on_change()

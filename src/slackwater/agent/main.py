@@ -1,0 +1,154 @@
+"""The agent's loops: measure, decide, act."""
+
+import asyncio
+import logging
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from slackwater.agent import metrics
+from slackwater.agent.borrowers import Borrowers
+from slackwater.agent.cgroups import Cgroups
+from slackwater.agent.checkpoint.images import Images
+from slackwater.agent.checkpoint.steps import Steps, availability
+from slackwater.agent.gpu.loans import Loans
+from slackwater.agent.gpu.parking import Parking
+from slackwater.agent.histories import Histories
+from slackwater.agent.job_pod import JobPod
+from slackwater.agent.journal import Journal
+from slackwater.agent.meter import SAMPLE_SECONDS, Measurement, Meter
+from slackwater.agent.reporter import keep_reporting
+from slackwater.agent.runs import Runs
+from slackwater.agent.tasks import Tasks
+from slackwater.agent.view import View
+from slackwater.api.base import at
+from slackwater.api.ledger import LedgerSpec, LedgerStatus, RunState
+from slackwater.api.names import Resource
+from slackwater.kube.client import connect
+from slackwater.kube.credentials import Credentials, StartupError
+from slackwater.kube.serve import Health, serve, woken
+from slackwater.kube.watch import follow
+
+log = logging.getLogger(__name__)
+
+_ARRIVAL_POLL_SECONDS = 0.02
+_CARD_POLL_SECONDS = 0.1
+_SAVE_SECONDS = 60
+# As the agent is in the node's PID namespace, this is the node's own file tree.
+_NODE_ROOT = Path("/proc/1/root")
+
+
+@dataclass(frozen=True)
+class Paths:
+    cgroup_root: Path
+    state_dir: Path
+    kubelet_dir: Path
+
+
+class Agent:
+    def __init__(self, view: View, paths: Paths, health: Health) -> None:
+        self._view, self._health = view, health
+        self._cgroups = Cgroups(paths.cgroup_root)
+        if not self._cgroups.has_pods():
+            raise StartupError(
+                f"no kubepods cgroup under {paths.cgroup_root}; mount the node's /sys/fs/cgroup there"
+            )
+        images, tasks = Images(paths.state_dir), Tasks()
+        self._histories = Histories(paths.state_dir / "history.json")
+        self._journal = Journal(paths.state_dir / "journal.json", view.changed.set)
+        parking = Parking(self._journal)
+        self._meter = Meter(self._cgroups, self._histories)
+        self._borrowers = Borrowers(self._cgroups)
+        self._runs = Runs(self._journal, images, Steps(self._journal, images, parking), tasks)
+        kubelet_dir = _NODE_ROOT / paths.kubelet_dir.relative_to("/")
+        self._loans = Loans(view, kubelet_dir, self._histories, self._journal, parking, tasks)
+        self._checkpoints = availability()
+        self._measurement: Measurement | None = None
+        self._sampled_at: float | None = None
+        self._saved_at = time.monotonic()
+
+    async def protect_owners(self) -> None:
+        try:
+            while True:
+                if self._view.whole:
+                    self._turn(time.monotonic())
+                self._health.turned(ready=self._measurement is not None)
+                until_sample = (self._sampled_at or time.monotonic()) + SAMPLE_SECONDS - time.monotonic()
+                await woken(
+                    self._view.changed,
+                    _ARRIVAL_POLL_SECONDS if self._borrowers.awaits_arrival else until_sample,
+                )
+        finally:
+            self._histories.save()
+
+    async def watch_cards(self) -> None:
+        while True:
+            jobs = [job for job in self._jobs() if job.order.loan]
+            if self._view.whole:
+                await self._loans.watch(jobs)
+            await asyncio.sleep(_CARD_POLL_SECONDS if jobs else SAMPLE_SECONDS / 2)
+
+    def report(self) -> LedgerStatus | None:
+        if self._measurement is None:
+            return None
+        runs = self._view.grants.runs if self._view.grants else {}
+        return LedgerStatus(
+            reported_at=at(time.time()),
+            checkpoints=self._checkpoints,
+            gpus=self._loans.driver,
+            usage=self._measurement.usage,
+            cards=self._loans.reports(),
+            evictions={uid: reason for uid, reason in self._borrowers.leaving.items() if uid not in runs},
+            runs=dict(self._journal.reports),
+        )
+
+    def _turn(self, now: float) -> None:
+        grants = self._view.grants
+        borrowers = [pod for pod in self._view.pods().values() if pod.is_borrower and not pod.ended]
+        if self._sampled_at is None or now - self._sampled_at >= SAMPLE_SECONDS:
+            self._sample(now)
+            # Without a ledger it is not known who lends, and that is no reason to throw borrowers out.
+            if grants and self._measurement:
+                stopping = [
+                    uid
+                    for uid, run in self._journal.reports.items()
+                    if run.state == RunState.STOPPING or run.state.is_final
+                ]
+                self._borrowers.share_out(borrowers, grants, self._measurement.room, stopping, now)
+        self._borrowers.confine(borrowers, grants or LedgerSpec(), now)
+        if grants:
+            jobs = self._jobs()
+            self._runs.advance(jobs, grants, self._loans.ended(jobs) | self._borrowers.leaving)
+
+    def _sample(self, now: float) -> None:
+        measurement = self._meter.sample(self._view.owners(), now)
+        # A rate takes two samples. After the first, every owner would look unmeasured.
+        self._measurement, self._sampled_at = None if self._sampled_at is None else measurement, now
+        metrics.ROOM[Resource.CPU].set(measurement.room[Resource.CPU] / 1000)
+        metrics.ROOM[Resource.MEMORY].set(measurement.room[Resource.MEMORY])
+        if self._view.grants:
+            self._histories.keep_only(self._view.grants.owners)
+        if now - self._saved_at >= _SAVE_SECONDS:
+            self._histories.save()
+            self._saved_at = now
+
+    def _jobs(self) -> list[JobPod]:
+        runs = self._view.grants.runs if self._view.grants else {}
+        pods = self._view.pods() if runs else {}
+        return [
+            JobPod(uid, order, pods.get(uid), self._cgroups.pod(uid, pods[uid].qos if uid in pods else None))
+            for uid, order in runs.items()
+        ]
+
+
+async def run(credentials: Credentials, node: str, paths: Paths, port: int) -> None:
+    view, health = View(node), Health()
+    agent = Agent(view, paths, health)
+    async with connect(credentials, "slackwater-agent") as client:
+        loops = [
+            agent.protect_owners(),
+            agent.watch_cards(),
+            keep_reporting(client, view, agent.report),
+            *(follow(client, source) for source in view.sources),
+        ]
+        await serve(health, port, loops)

@@ -1,0 +1,29 @@
+"""The agent's Prometheus metrics."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from slackwater.api.names import Resource
+
+ROOM = {
+    Resource.CPU: Gauge("slackwater_agent_room_cpu_cores", "CPU that owners leave to borrowers right now."),
+    Resource.MEMORY: Gauge(
+        "slackwater_agent_room_memory_bytes", "Memory that owners leave to borrowers right now."
+    ),
+}
+BORROWERS = Gauge("slackwater_agent_borrowers", "Pods on the node that hold reclaimed CPU or memory.")
+THROTTLED = Gauge("slackwater_agent_throttled_borrowers", "Borrowers that get less CPU than they hold.")
+TAKE_BACKS = Counter(
+    "slackwater_agent_take_backs", "Borrowers that had to leave the node or a card.", ["reason"]
+)
+GPU_LENT = Gauge(
+    "slackwater_agent_gpu_lent_bytes", "GPU memory on loan to jobs that are on the card.", ["card"]
+)
+GPU_LENDABLE = Gauge(
+    "slackwater_agent_gpu_lendable_bytes", "The most that a card's loans may add up to.", ["card"]
+)
+OPERATION_SECONDS = Histogram(
+    "slackwater_agent_operation_seconds",
+    "Checkpoints and restores, of processes and of GPU memory.",
+    ["operation", "outcome"],
+    buckets=(0.25, 0.5, 1, 2, 5, 10, 30, 60, 120, 300),
+)

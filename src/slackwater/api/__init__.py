@@ -1,0 +1,1 @@
+"""The resources that users write, and the words and units that they are written in."""

@@ -1,0 +1,56 @@
+"""ReclamationConfig: the administrator's cluster-wide settings."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import Field
+
+from slackwater.api.base import Conditions, Duration, Model, PositiveDuration
+
+
+class Mode(StrEnum):
+    ACTIVE = "Active"
+    OBSERVE = "Observe"
+    PAUSED = "Paused"
+    RELEASE = "Release"
+
+
+class TakeBackSettings(Model):
+    throttle_for: Duration = "20s"
+    """How long borrowers stay throttled below half of their CPU before some are suspended or evicted."""
+    eviction_grace: Duration = "10s"
+    """How long a borrower that is not checkpointed has to end, before it is killed."""
+    checkpoint_deadline: PositiveDuration = "2m"
+    """How long a checkpoint may take, before the job is killed."""
+
+
+class GpuSettings(Model):
+    runtime_class_name: (
+        Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")] | None
+    ) = None
+    """The RuntimeClass of pods that borrow GPU memory. Needed where NVIDIA's runtime is not the default."""
+
+
+class ConfigSpec(Model):
+    """Settings for the whole cluster. Without a ReclamationConfig the defaults hold."""
+
+    mode: Mode = Mode.ACTIVE
+    """Paused stops new shrinks and loans, while growth and take-back go on. Observe does the same, and
+    reports what it would have done. Release puts everything back."""
+    take_back: TakeBackSettings = TakeBackSettings()
+    """How long owners wait for borrowers."""
+    gpu: GpuSettings = GpuSettings()
+    """How borrowers reach a card."""
+
+
+class ConfigStatus(Model):
+    """What is taken in the whole cluster."""
+
+    observed_generation: int = 0
+    """The generation of the spec that this describes."""
+    resized_pods: int = 0
+    """Pods that do not have their owner's request."""
+    borrowers: int = 0
+    """Pods that hold lent capacity."""
+    conditions: Conditions = ()
+    """Ready and GrowthBlocked."""

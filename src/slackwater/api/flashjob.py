@@ -1,0 +1,211 @@
+"""FlashJob: a program that runs on spare capacity and keeps its progress when it has to leave."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from pydantic import ConfigDict, Field, WithJsonSchema
+
+from slackwater.api.base import Conditions, Json, Model, Quantity, Time, rule, rules
+from slackwater.api.ledger import Loan
+from slackwater.api.reasons import Reason
+
+
+class Capacity(StrEnum):
+    RECLAIMED = "Reclaimed"
+    REGULAR = "Regular"
+
+
+class CheckpointMode(StrEnum):
+    TRANSPARENT = "Transparent"
+    DISABLED = "Disabled"
+
+
+class OnFailure(StrEnum):
+    RESTART = "Restart"
+    FAIL = "Fail"
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUSPENDING = "Suspending"
+    SUSPENDED = "Suspended"
+    RESTORING = "Restoring"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+def _open(description: str, required: tuple[str, ...] = (), **properties: Json) -> Json:
+    """An object whose other fields pass through, to be checked when the pod is created."""
+    schema = {"type": "object", "description": description, "x-kubernetes-preserve-unknown-fields": True}
+    return (
+        schema
+        | ({"properties": properties} if properties else {})
+        | ({"required": list(required)} if required else {})
+    )
+
+
+def _text(description: str) -> Json:
+    return {"type": "string", "description": description, "minLength": 1}
+
+
+def _text_map(description: str) -> Json:
+    return {"type": "object", "description": description, "additionalProperties": {"type": "string"}}
+
+
+_KUBELET_CALLS = ("livenessProbe", "readinessProbe", "startupProbe", "lifecycle")
+_CONTAINER = _open(
+    "An ordinary container.",
+    required=("name", "image"),
+    name=_text("The container's name."),
+    image=_text("The container's image."),
+    **{field: _open("Not with Transparent checkpoints.") for field in _KUBELET_CALLS},
+)
+_TEMPLATE = {
+    "type": "object",
+    "required": ["spec"],
+    "properties": {
+        "metadata": _open(
+            "Metadata for the job's pods.",
+            labels=_text_map("Labels for the job's pods."),
+            annotations=_text_map("Annotations for the job's pods."),
+        ),
+        "spec": _open(
+            "An ordinary pod spec. Its restartPolicy is always Never: backoffLimit governs retries.",
+            required=("containers",),
+            containers={
+                "type": "array",
+                "description": "The pod's containers.",
+                "minItems": 1,
+                "maxItems": 16,
+                "items": _CONTAINER,
+            },
+        ),
+    },
+}
+_IMMUTABLE = Field(json_schema_extra=rules(rule("self == oldSelf", "is immutable")))
+
+
+class GpuRequest(Model):
+    memory: Annotated[
+        Quantity,
+        Field(
+            json_schema_extra=rules(
+                rule(
+                    "type(self) == int ? self >= 1048576"
+                    " : isQuantity(self) && !quantity(self).isLessThan(quantity('1Mi'))",
+                    "must be at least 1Mi",
+                )
+            )
+        ),
+    ]
+    """The most that the job holds on the card, its CUDA context included. As much host memory is added to
+    the pod's request, because GPU state moves there while the job is suspended."""
+
+
+class CheckpointSettings(Model):
+    mode: Annotated[CheckpointMode, _IMMUTABLE] = CheckpointMode.TRANSPARENT
+    """Transparent saves the unmodified process with CRIU. Disabled starts the job again instead."""
+    on_failure: OnFailure = OnFailure.RESTART
+    """When a checkpoint or restore fails: Restart from the last good image or the beginning, or Fail."""
+
+
+class FlashJobSpec(Model):
+    """What to run, and on which capacity."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            rule(
+                "self.checkpoint.mode != 'Transparent' || size(self.template.spec.containers) == 1",
+                "Transparent checkpoints take exactly one container",
+                ".template.spec.containers",
+            ),
+            rule(
+                "self.checkpoint.mode != 'Transparent' || self.template.spec.containers.all(c, "
+                + " && ".join(f"!has(c.{field})" for field in _KUBELET_CALLS)
+                + ")",
+                "Transparent checkpoints take no livenessProbe, readinessProbe, startupProbe or lifecycle",
+                ".template.spec.containers",
+            ),
+            rule(
+                "!has(self.gpu) || size(self.template.spec.containers) == 1",
+                "a GPU loan takes exactly one container",
+                ".template.spec.containers",
+            ),
+            rule("has(self.gpu) == has(oldSelf.gpu)", "is immutable", ".gpu"),
+        )
+    )
+
+    capacity: Annotated[Capacity, _IMMUTABLE] = Capacity.RECLAIMED
+    """Reclaimed runs on CPU and memory that owners lend. Regular runs on ordinary requests."""
+    gpu: Annotated[GpuRequest | None, _IMMUTABLE] = None
+    """A loan of memory on an owner's card."""
+    checkpoint: CheckpointSettings = CheckpointSettings()
+    """How progress is kept."""
+    suspend: bool = False
+    """True checkpoints the job and deletes its pod. False lets it go on."""
+    backoff_limit: Annotated[int, Field(ge=0, le=1000)] = 3
+    """How often the program is started again after it fails by itself. Take-backs do not count."""
+    template: Annotated[Json, WithJsonSchema(_TEMPLATE), _IMMUTABLE]
+    """An ordinary pod template with ordinary requests. It cannot be changed."""
+
+
+class Run(Model):
+    """The job's current pod. It is recorded before the pod is created, so that a crash makes no twin."""
+
+    pod_uid: str | None = None
+    """Set once the pod exists."""
+    loan: Loan | None = None
+    """The GPU memory that is held for the pod."""
+    start_time: Time | None = None
+    """When the process began to do work that no image holds."""
+    stop_reason: Reason | None = None
+    """Why the operator has asked the agent to suspend the pod."""
+    resumes: int = 0
+    """The resumptions in this pod that `restores` already counts."""
+
+
+class SavedImage(Model):
+    id: str
+    """The image's name on its node."""
+    node_name: str
+    """The node that holds it."""
+    container_image: str
+    """The container image that it was taken in, as the runtime names it."""
+    work_seconds: int
+    """The running time that it holds."""
+    card: str | None = None
+    """The card that its GPU state belongs on."""
+
+
+class FlashJobStatus(Model):
+    """Where the job is, and what has happened to it."""
+
+    phase: Phase = Phase.PENDING
+    """The job's place in its lifecycle."""
+    pod_name: str | None = None
+    """The current pod, or the last one once the job has ended."""
+    node_name: str | None = None
+    """The node that runs the job, or holds its checkpoint."""
+    pods: int = 0
+    """How many pods have been named for the job."""
+    restores: int = 0
+    """How often the job went on from a checkpoint, of its process or of its GPU memory."""
+    failures: int = 0
+    """How often the program failed by itself."""
+    lost_work_seconds: int = 0
+    """Running time that was thrown away by interruptions and by failed checkpoints and restores."""
+    exit_code: int | None = None
+    """The program's exit code, when it last ended by itself."""
+    last_checkpoint_time: Time | None = None
+    """When the last image was taken."""
+    retry_time: Time | None = None
+    """No pod is created before this time."""
+    run: Run | None = None
+    """The operator's record of the current pod."""
+    image: SavedImage | None = None
+    """The last good checkpoint."""
+    observed_generation: int = 0
+    """The generation of the spec that this describes."""
+    conditions: Conditions = ()
+    """Running, and where they apply WorkLost, Complete and Failed."""

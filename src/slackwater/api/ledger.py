@@ -1,0 +1,196 @@
+"""NodeLedger: the operator's grants to one node, and its agent's report. Internal, but stored."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from slackwater.api.base import Model, Time
+from slackwater.api.config import TakeBackSettings
+from slackwater.api.names import Resource
+from slackwater.api.policy import Strategy
+from slackwater.api.reasons import Reason
+
+# A report is repeated this often while a node has owners, and is stale once three have been missed.
+HEARTBEAT_SECONDS = 15
+STALE_SECONDS = 3 * HEARTBEAT_SECONDS
+
+Amount = Annotated[int, Field(ge=0)]
+# These name directories on the node.
+Uid = Annotated[str, Field(pattern=r"^[0-9a-z][-0-9a-z]*$", max_length=64)]
+
+
+class ResizeRecord(Model):
+    """One request that the operator has changed. It is written before the pod is."""
+
+    original: Amount
+    """What the owner asked for."""
+    asked: Amount
+    """What the operator last asked for."""
+    prior: Amount | None = None
+    """The request before that, until the change is seen. Any third value is the owner's own edit."""
+
+
+class LendTerms(Model):
+    """What a container keeps of one resource that it lends."""
+
+    floor: Amount
+    """The least that it keeps, however idle it is."""
+
+
+class GpuTerms(Model):
+    """How a container lends the memory of its cards."""
+
+    relend_after_seconds: float
+    """How far back the owner's peak is looked for."""
+    max_stall_seconds: float
+    """The deadline of a take-back."""
+
+
+class ContainerGrant(Model):
+    """What is taken from one container."""
+
+    resized: dict[Resource, ResizeRecord] = Field(default_factory=dict)
+    """Its changed requests."""
+    lends: dict[Resource, LendTerms] = Field(default_factory=dict)
+    """The resources that it lends."""
+    gpu: GpuTerms | None = None
+    """Set if it lends GPU memory."""
+
+
+class Owner(Model):
+    """A pod that is opted in, or that has not yet got its requests back."""
+
+    pod: str
+    """Its namespace and name."""
+    strategy: Strategy
+    """The margin that it keeps."""
+    warmup_seconds: float
+    """How long it is measured before anything is taken."""
+    resized_at: Time | None = None
+    """When a resize was last asked for."""
+    containers: dict[str, ContainerGrant]
+    """Its containers by name."""
+
+
+class Loan(Model):
+    """GPU memory on one card, for as long as one owner container runs."""
+
+    node_name: str
+    """The card's node."""
+    card: str
+    """The card's UUID."""
+    owner_container_id: str
+    """The container whose card it is."""
+    memory: Amount
+    """The loan's size in bytes."""
+
+
+class RunOrder(Model):
+    """What the agent is to do with one pod of a flash job."""
+
+    job: str
+    """The job's namespace and name."""
+    transparent: bool
+    """Whether the pod is checkpointed, and not just ended, when it has to leave."""
+    restore_from: Uid | None = None
+    """The image to restore into the pod."""
+    loan: Loan | None = None
+    """The pod's GPU loan."""
+    stop_reason: Reason | None = None
+    """Set when the pod is to be suspended."""
+    ended: bool = False
+    """The pod has ended or is gone, and the agent is to confirm that its processes are."""
+
+
+class LedgerSpec(Model):
+    """What the operator grants and asks. CPU is in millicores, and memory in bytes."""
+
+    format_version: Literal[1] = 1
+    """The version of this format."""
+    take_back: TakeBackSettings = TakeBackSettings()
+    """The cluster's take-back settings."""
+    owners: dict[str, Owner] = Field(default_factory=dict)
+    """Owners by pod UID."""
+    runs: dict[str, RunOrder] = Field(default_factory=dict)
+    """Pods of flash jobs by UID."""
+    images: tuple[Uid, ...] = ()
+    """The checkpoint images that are still needed."""
+
+
+class Usage(Model):
+    """One container's recent use."""
+
+    peak: dict[Resource, Amount]
+    """The peak of each resource over the warm-up time, rounded up."""
+    history_seconds: float
+    """The warm-up that the measurements cover; 0 until they cover it."""
+
+
+class CardReport(Model):
+    """One card whose owner lends GPU memory."""
+
+    owner_container_id: str
+    """The container that the kubelet gave the card to."""
+    peak: Amount
+    """The recent peak of all use but the borrowers'."""
+    lendable: Amount
+    """The most that all loans together may be."""
+    reason: Reason
+    """Why the card is or is not lent."""
+
+
+class RunState(StrEnum):
+    RESTORING = "Restoring"
+    RUNNING = "Running"
+    STOPPING = "Stopping"
+    # In the last three the job's processes are known to be dead.
+    CHECKPOINTED = "Checkpointed"
+    STOPPED = "Stopped"
+    EXITED = "Exited"
+
+    @property
+    def is_final(self) -> bool:
+        return self in (RunState.CHECKPOINTED, RunState.STOPPED, RunState.EXITED)
+
+
+class RunReport(Model):
+    """What the agent did with one pod of a flash job."""
+
+    state: RunState
+    """Checkpointed: saved and ended. Stopped: ended unsaved by the agent. Exited: ended by another cause."""
+    since: Time
+    """When it entered that state."""
+    reason: Reason | None = None
+    """Why it was suspended or stopped."""
+    message: str = ""
+    """The details of a failure."""
+    restored_at: Time | None = None
+    """When its image was restored."""
+    container_image: str = ""
+    """The container image that its checkpoint was taken in."""
+    gpu_parked: Amount | None = None
+    """Set while its GPU state is not wholly on the card: the bytes needed to bring it back."""
+    gpu_moving: bool = False
+    """Whether its GPU state is leaving the card or coming back right now."""
+    resumes: int = 0
+    """How often it went on from a checkpoint in this pod."""
+
+
+class LedgerStatus(Model):
+    """What the agent measured and did."""
+
+    reported_at: Time
+    """When the agent wrote this."""
+    checkpoints: str = ""
+    """Available, or what keeps this node from checkpointing."""
+    gpus: str = ""
+    """The number of cards, or what keeps this node from seeing any."""
+    usage: dict[str, dict[str, Usage]] = Field(default_factory=dict)
+    """Owners' use, by pod UID and container."""
+    cards: dict[str, CardReport] = Field(default_factory=dict)
+    """Cards by UUID."""
+    evictions: dict[str, Reason] = Field(default_factory=dict)
+    """Plain borrowers that have to leave, by pod UID."""
+    runs: dict[str, RunReport] = Field(default_factory=dict)
+    """Pods of flash jobs by UID."""

@@ -1,0 +1,23 @@
+"""Names that users write against."""
+
+from enum import StrEnum
+
+GROUP = "slackwater.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+
+CONFIG_NAME = "default"
+FLASH_JOB_LABEL = f"{GROUP}/flash-job"
+NVIDIA_GPU = "nvidia.com/gpu"
+
+
+class Resource(StrEnum):
+    """CPU is counted in millicores throughout, and memory in bytes."""
+
+    CPU = "cpu"
+    MEMORY = "memory"
+
+    @property
+    def reclaimed(self) -> str:
+        """The extended resource that lent capacity is published and requested as."""
+        return f"{GROUP}/reclaimed-{self}"

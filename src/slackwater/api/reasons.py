@@ -1,0 +1,85 @@
+"""The one vocabulary of conditions, events and metrics. docs/reasons.md is generated from it."""
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """A reason's value is its public name; `meaning` is the default message that goes with it."""
+
+    meaning: str
+
+    def __new__(cls, name: str, meaning: str = "") -> "Reason":
+        reason = str.__new__(cls, name)
+        reason._value_ = name
+        reason.meaning = meaning
+        return reason
+
+    # Policies and the configuration
+    ACCEPTED = "Accepted", "The resource is valid and in force."
+    INVALID_SPEC = "InvalidSpec", "The spec cannot be used; the message names the field."
+    UNKNOWN_CONTAINER = "UnknownContainer", "An exception names a container that no selected pod has."
+    NO_PODS = "NoPods", "The selector matches no running pod that can be an owner."
+    DISABLED = "Disabled", "The policy does not ask for this."
+    OVERRULED = "Overruled", "A more cautious policy selects the same pod."
+    EXCLUDED = "Excluded", "An entry under `containers` leaves this resource alone."
+    PAUSED = "Paused", "The ReclamationConfig is Paused: no new shrinks or loans."
+    OBSERVING = "Observing", "The ReclamationConfig is in Observe mode: this would have been done."
+    RELEASED = "Released", "The ReclamationConfig is in Release mode: everything is put back."
+
+    # Data
+    NO_DATA = "NoData", "The node's agent has not measured this container yet."
+    STALE_DATA = "StaleData", "The node's agent has stopped reporting."
+    WARMING_UP = "WarmingUp", "The container has been measured for less than `warmup`."
+
+    # Resizing
+    SHRUNK = "Shrunk", "The request was lowered to recent peak use plus a margin."
+    GROWN = "Grown", "The request was raised because use rose."
+    RESTORED = "Restored", "The owner's own request was asked back."
+    RECOMMENDED = "Recommended", "The request could be lowered, and the policy only recommends."
+    NO_SLACK = "NoSlack", "Recent peak use plus a margin leaves nothing to take."
+    SHRINK_INTERVAL = "ShrinkInterval", "The pod was resized less than `resize.interval` ago."
+    SLACK_ON_LOAN = "SlackOnLoan", "Borrowers hold the slack, so it is not shrunk as well."
+    NO_REQUEST = "NoRequest", "The container does not request this resource."
+    BEST_EFFORT_POD = "BestEffortPod", "A BestEffort pod has no request, and adding one changes its class."
+    GUARANTEED_POD = "GuaranteedPod", "A lower request would change the QoS class. It can lend instead."
+    UTILIZATION_HPA = "UtilizationHPA", "An HPA divides use by this request. It can lend instead."
+    MANAGED_BY_VPA = "ManagedByVPA", "A VPA sets this pod's requests. It can lend instead."
+    HOLDS_GPU = "HoldsGPU", "Resizing can cut a container off from its GPU. It can lend instead."
+    RESTART_REQUIRED = "RestartRequired", "The container's `resizePolicy` would restart it."
+    RESIZE_UNSUPPORTED = "ResizeUnsupported", "Kubernetes cannot resize this pod in place."
+    NEAR_QUOTA = "NearQuota", "The namespace is near its ResourceQuota, so growing back could be refused."
+    RESIZE_REFUSED = "ResizeRefused", "The API server refused the resize. It is tried again later."
+    GROWTH_BLOCKED = "GrowthBlocked", "The pod cannot have the request that was asked back for it."
+    NOT_BLOCKED = "NotBlocked", "Every pod has the request that was asked for it."
+
+    # Lending and taking back
+    LENDING = "Lending", "The slack is offered to borrowers."
+    NO_GPU = "NoGPU", "The agent sees no whole NVIDIA card that belongs to the pod."
+    GUARD_UNAVAILABLE = (
+        "GuardUnavailable",
+        "`guard: Required` needs the GPU guard, which this release lacks. `BestEffort` lends without it.",
+    )
+    CARD_NOT_SHAREABLE = "CardNotShareable", "The card is under MIG, MPS or an exclusive compute mode."
+    OWNER_NEEDS_CPU = "OwnerNeedsCPU", "Owners use the CPU that they had lent, or no longer lend it."
+    OWNER_NEEDS_MEMORY = "OwnerNeedsMemory", "Owners use the memory that they had lent, or no longer lend it."
+    OWNER_NEEDS_GPU_MEMORY = "OwnerNeedsGPUMemory", "The owner's use ate into the card's headroom."
+    OWNER_NEEDS_ROOM = "OwnerNeedsRoom", "A resized pod on the node needs its request back."
+    LOAN_ENDED = "LoanEnded", "The card's owner ended, or no longer lends to this job."
+
+    # Flash jobs
+    WAITING_FOR_CAPACITY = "WaitingForCapacity", "No node that the job can use has room for it."
+    WAITING_FOR_GPU_MEMORY = "WaitingForGPUMemory", "No card that the job can use has enough to lend."
+    WAITING_FOR_AGENT = "WaitingForAgent", "The pod has ended, and its node has not yet confirmed how."
+    POD_REFUSED = "PodRefused", "The API server refused the job's pod. It is tried again later."
+    STARTING = "Starting", "The job's pod is starting."
+    RUNNING = "Running", "The job's process is running."
+    SUSPEND_REQUESTED = "SuspendRequested", "`spec.suspend` is true."
+    CHECKPOINTED = "Checkpointed", "The job's process and files are saved on its node."
+    RESUMED = "Resumed", "The job went on from where it was suspended."
+    CHECKPOINT_FAILED = "CheckpointFailed", "The checkpoint failed or missed its deadline."
+    RESTORE_FAILED = "RestoreFailed", "The saved process could not be brought back."
+    GPU_RESTORE_FAILED = "GPURestoreFailed", "The job's GPU memory could not be brought back."
+    INTERRUPTED = "Interrupted", "The job's pod was removed, or its node or agent went away."
+    BACKING_OFF = "BackingOff", "The program failed, and starts again from the beginning after a delay."
+    BACKOFF_LIMIT_EXCEEDED = "BackoffLimitExceeded", "The program failed more often than `backoffLimit`."
+    COMPLETED = "Completed", "The program exited with code 0."

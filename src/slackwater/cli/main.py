@@ -1,0 +1,69 @@
+"""The `slackwater` command. Each program is imported only when it runs, to keep the agent light."""
+
+import argparse
+import asyncio
+import logging
+import os
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="slackwater", description="Puts reserved but idle CPU, memory and GPU memory to work."
+    )
+    parser.add_argument("--version", action="version", version=f"slackwater {version('slackwater')}")
+    shared = argparse.ArgumentParser(add_help=False)
+    shared.add_argument("--port", type=int, default=8080, help="for /metrics, /healthz and /readyz (8080)")
+    shared.add_argument("--log-level", choices=["debug", "info", "warning"], default="info")
+    programs = parser.add_subparsers(dest="program", required=True, metavar="COMMAND")
+
+    operator = programs.add_parser("operator", parents=[shared], help="run the operator")
+    operator.add_argument(
+        "--image", help="Slackwater's image, for restore pods (default: the operator's own)"
+    )
+
+    agent = programs.add_parser("agent", parents=[shared], help="run a node's agent, inside its DaemonSet")
+    agent.add_argument("--node", required=True, help="the name of this node")
+    agent.add_argument("--cgroup-root", type=Path, default=Path("/host/cgroup"), help="the node's cgroups")
+    agent.add_argument(
+        "--state-dir", type=Path, default=Path("/var/lib/slackwater"), help="for history and checkpoints"
+    )
+    agent.add_argument(
+        "--kubelet-dir", type=Path, default=Path("/var/lib/kubelet"), help="the kubelet's root on the node"
+    )
+    return parser
+
+
+def main() -> int:
+    options = _parser().parse_args()
+    logging.basicConfig(
+        level=options.log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s"
+    )
+
+    from slackwater.kube.credentials import StartupError, in_cluster
+
+    try:
+        if options.program == "agent":
+            from slackwater.agent import main as agent
+
+            paths = agent.Paths(options.cgroup_root, options.state_dir, options.kubelet_dir)
+            asyncio.run(agent.run(in_cluster(), options.node, paths, options.port))
+        else:
+            from slackwater.operator import main as operator
+
+            if "KUBERNETES_SERVICE_HOST" in os.environ:
+                credentials = in_cluster()
+            else:
+                from slackwater.kube.kubeconfig import from_kubeconfig
+
+                credentials = from_kubeconfig()
+            own_pod = os.environ.get("POD_UID")
+            if not (options.image or own_pod):
+                raise StartupError("outside its Deployment the operator needs --image")
+            asyncio.run(operator.run(credentials, options.image, own_pod, options.port))
+    except StartupError as error:
+        print(f"slackwater: {error}", file=sys.stderr)
+        return 1
+    return 0

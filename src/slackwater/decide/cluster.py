@@ -1,0 +1,247 @@
+"""The slim, immutable view of the cluster that decisions are made from."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from slackwater.api.config import ConfigSpec, ConfigStatus
+from slackwater.api.flashjob import FlashJobSpec, FlashJobStatus
+from slackwater.api.ledger import STALE_SECONDS, LedgerSpec, LedgerStatus
+from slackwater.api.names import Resource
+from slackwater.api.policy import PolicySpec, PolicyStatus
+
+Amounts = Mapping[str, int]
+Spec = TypeVar("Spec")
+Status = TypeVar("Status")
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass(frozen=True, slots=True)
+class Meta:
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = "0"
+    generation: int = 0
+    created: float = 0
+    deleting: bool = False
+    labels: Mapping[str, str] = field(default_factory=dict)
+    controller: "Controller | None" = None
+
+    @property
+    def path(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+@dataclass(frozen=True, slots=True)
+class Controller:
+    kind: str
+    name: str
+    uid: str = ""
+
+
+class Qos(StrEnum):
+    GUARANTEED = "Guaranteed"
+    BURSTABLE = "Burstable"
+    BEST_EFFORT = "BestEffort"
+
+
+class Role(StrEnum):
+    APP = "app"
+    SIDECAR = "sidecar"
+    INIT = "init"
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    name: str
+    role: Role = Role.APP
+    requests: Amounts = field(default_factory=dict)
+    limits: Amounts = field(default_factory=dict)
+    # What the kubelet has admitted. None if it reports nothing, and then it cannot resize either.
+    allocated: Amounts | None = None
+    restarts_on_resize: frozenset[str] = frozenset()
+    # Where it mounts volumes that end with the pod.
+    scratch_mounts: tuple[str, ...] = ()
+    image: str = ""
+    image_id: str = ""
+    id: str = ""
+    running: bool = False
+    started: float | None = None
+    finished: float | None = None
+    exit_code: int | None = None
+    state_reason: str = ""
+
+    def admitted(self, resource: str) -> int:
+        asked = self.requests.get(resource, 0)
+        return asked if self.allocated is None else self.allocated.get(resource, asked)
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    meta: Meta
+    containers: tuple[Container, ...]
+    node: str = ""
+    phase: str = "Pending"
+    qos: Qos = Qos.BURSTABLE
+    priority: int = 0
+    grace_seconds: int = 30
+    overhead: Amounts = field(default_factory=dict)
+    pod_requests: Amounts | None = None
+    static: bool = False
+    disrupted: bool = False
+    # The scheduler's or the kubelet's words, while it holds the pod or its resize back.
+    unschedulable: str = ""
+    resize_pending: str = ""
+    resize_pending_since: float = 0
+
+    @property
+    def uid(self) -> str:
+        return self.meta.uid
+
+    @property
+    def ended(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def long_running(self) -> tuple[Container, ...]:
+        return tuple(container for container in self.containers if container.role != Role.INIT)
+
+    @property
+    def main(self) -> Container:
+        return next(container for container in self.containers if container.role == Role.APP)
+
+    @property
+    def is_borrower(self) -> bool:
+        return any(r.reclaimed in container.requests for container in self.containers for r in Resource)
+
+    def total(self, amount_of: Callable[[Container], int]) -> int:
+        """As the scheduler adds up: an init container runs alone, beside the sidecars before it."""
+        alongside = most = 0
+        for container in self.containers:
+            if container.role == Role.INIT:
+                most = max(most, alongside + amount_of(container))
+            else:
+                alongside += amount_of(container)
+        return max(most, alongside)
+
+    def request(self, resource: str) -> int:
+        own = (self.pod_requests or {}).get(resource)
+        if own is None:
+            own = self.total(lambda container: container.requests.get(resource, 0))
+        return own + self.overhead.get(resource, 0)
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    meta: Meta
+    capacity: Amounts = field(default_factory=dict)
+    allocatable: Amounts = field(default_factory=dict)
+    schedulable: bool = True
+    out_of_service: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Autoscaler:
+    """An HPA or VPA, and the requests that it needs left alone: (container or None for all, resource)."""
+
+    meta: Meta
+    target: Controller
+    requests: frozenset[tuple[str | None, str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Quota:
+    meta: Meta
+    hard: Amounts
+    used: Amounts
+
+
+@dataclass(frozen=True, slots=True)
+class LimitRange:
+    meta: Meta
+    container_min: Amounts
+    max_limit_ratio: Mapping[str, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Named:
+    """An object of which only the metadata matters."""
+
+    meta: Meta
+
+
+@dataclass(frozen=True)
+class Custom(Generic[Spec, Status]):
+    """One of our resources. A part that cannot be read is None; for the spec, `problem` says why."""
+
+    meta: Meta
+    spec: Spec | None
+    status: Status | None = None
+    problem: str = ""
+
+
+Policy = Custom[PolicySpec, PolicyStatus]
+Job = Custom[FlashJobSpec, FlashJobStatus]
+Config = Custom[ConfigSpec, ConfigStatus]
+Ledger = Custom[LedgerSpec, LedgerStatus]
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> Mapping[Key, list[Item]]:
+    """Any key may be looked up: one with no items gives an empty list."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    now: float
+    settings: ConfigSpec = field(default_factory=ConfigSpec)
+    pods: tuple[Pod, ...] = ()
+    nodes: Mapping[str, Node] = field(default_factory=dict)
+    ledgers: Mapping[str, Ledger] = field(default_factory=dict)
+    namespaces: Mapping[str, Named] = field(default_factory=dict)
+    policies: tuple[Policy, ...] = ()
+    jobs: tuple[Job, ...] = ()
+    # ReplicaSets, Deployments and StatefulSets by UID.
+    controllers: Mapping[str, Named] = field(default_factory=dict)
+    hpas: tuple[Autoscaler, ...] = ()
+    vpas: tuple[Autoscaler, ...] = ()
+    quotas: tuple[Quota, ...] = ()
+    limit_ranges: tuple[LimitRange, ...] = ()
+    # The API server's latest refusal of a pod's resize or of a job's pod, by the UID of either.
+    refusals: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def active_pods_on(self) -> Mapping[str, list[Pod]]:
+        return grouped((pod for pod in self.pods if not pod.ended), lambda pod: pod.node)
+
+    @cached_property
+    def pod_by_uid(self) -> Mapping[str, Pod]:
+        return {pod.uid: pod for pod in self.pods}
+
+    @cached_property
+    def pod_by_path(self) -> Mapping[str, Pod]:
+        return {pod.meta.path: pod for pod in self.pods}
+
+    def grants(self, node: str) -> LedgerSpec:
+        ledger = self.ledgers.get(node)
+        return ledger.spec if ledger and ledger.spec else LedgerSpec()
+
+    def report(self, node: str) -> LedgerStatus | None:
+        ledger = self.ledgers.get(node)
+        return ledger.status if ledger else None
+
+    def report_age(self, node: str) -> float:
+        """A report dated in the future is as doubtful as an old one."""
+        report = self.report(node)
+        return abs(self.now - report.reported_at.timestamp()) if report else float("inf")
+
+    def fresh_report(self, node: str) -> LedgerStatus | None:
+        return self.report(node) if self.report_age(node) <= STALE_SECONDS else None

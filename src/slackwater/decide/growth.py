@@ -1,0 +1,60 @@
+"""Making room for a pod that cannot grow back. The kubelet defers such a resize, and preempts nothing.
+
+Neighbours with slack come first, and are shrunk by the sizing itself. Flash jobs and eviction follow here.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from slackwater.api.names import Resource
+from slackwater.api.policy import WhenBlocked
+from slackwater.decide.cluster import Node, Pod
+from slackwater.decide.sizing import Sizing
+
+# Time for the gentler steps to work, and for a passing crowd to pass.
+EVICT_AFTER_SECONDS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    suspend: tuple[Pod, ...] = ()
+    evict: Pod | None = None
+
+
+def make_room(
+    node: Node,
+    pods: Sequence[Pod],
+    sizings: Sequence[Sizing],
+    flash_pods: Collection[str],
+    leaving: Collection[str],
+    now: float,
+) -> Room:
+    deferred = [s for s in sizings if s.blocked.startswith("Deferred") and not s.pod.meta.deleting]
+    if not deferred:
+        return Room()
+    staying = [pod for pod in pods if pod.uid not in leaving and not pod.meta.deleting]
+    short = {r: sum(pod.request(r) for pod in staying) - node.allocatable.get(r, 0) for r in Resource}
+    for sizing in sizings:
+        for change in () if sizing.refusal else sizing.changes:
+            short[change.resource] += change.target - change.current
+
+    suspend = []
+    for pod in sorted(staying, key=lambda pod: (pod.priority, -pod.meta.created)):
+        if pod.uid in flash_pods and any(short[r] > 0 and pod.request(r) > 0 for r in Resource):
+            suspend.append(pod)
+            short = {r: short[r] - pod.request(r) for r in Resource}
+    if suspend or all(amount <= 0 for amount in short.values()):
+        return Room(suspend=tuple(suspend))
+    if any(sizing.pod.meta.deleting for sizing in sizings):  # One eviction at a time.
+        return Room()
+    return Room(evict=next((sizing.pod for sizing in deferred if _may_evict(sizing, now)), None))
+
+
+def _may_evict(sizing: Sizing, now: float) -> bool:
+    """Nothing would replace a pod without a controller."""
+    return (
+        sizing.terms is not None
+        and sizing.terms.when_blocked == WhenBlocked.EVICT
+        and sizing.pod.meta.controller is not None
+        and now - sizing.pod.resize_pending_since >= EVICT_AFTER_SECONDS
+    )

@@ -1,0 +1,79 @@
+"""Why a request must be left as its owner wrote it, whatever the pod uses."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+
+from slackwater.api.names import NVIDIA_GPU, Resource
+from slackwater.api.quantities import MIB
+from slackwater.api.reasons import Reason
+from slackwater.decide.cluster import Autoscaler, Container, Pod, Qos, Snapshot, grouped
+
+# Room that a shrink frees in a quota can be refilled, and growing back is then refused. This much of the
+# quota, counted at the owners' original requests, is where shrinking stops.
+NEAR_QUOTA_SHARE = 0.8
+_SMALLEST_REQUEST = {Resource.CPU: 10, Resource.MEMORY: 32 * MIB}
+_DEEPEST_CONTROLLER = 5
+
+
+class Holds:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._hpas = grouped(snapshot.hpas, _target_key)
+        self._vpas = grouped(snapshot.vpas, _target_key)
+        self._limit_ranges = grouped(snapshot.limit_ranges, lambda limits: limits.meta.namespace)
+        self._near_quota = _near_quota(snapshot)
+
+    def on(self, pod: Pod, container: Container, resource: Resource) -> Reason | None:
+        if pod.qos == Qos.GUARANTEED:
+            return Reason.GUARANTEED_POD
+        if pod.pod_requests is not None or (container.running and container.allocated is None):
+            return Reason.RESIZE_UNSUPPORTED
+        if any(name.startswith(("nvidia.com/mig", NVIDIA_GPU)) for c in pod.containers for name in c.limits):
+            return Reason.HOLDS_GPU
+        if resource in container.restarts_on_resize:
+            return Reason.RESTART_REQUIRED
+        wanted = {(None, resource), (container.name, resource)}
+        for scalers, reason in ((self._hpas, Reason.UTILIZATION_HPA), (self._vpas, Reason.MANAGED_BY_VPA)):
+            if any(scaler.requests & wanted for key in self._controllers(pod) for scaler in scalers[key]):
+                return reason
+        if (pod.meta.namespace, resource) in self._near_quota:
+            return Reason.NEAR_QUOTA
+        return None
+
+    def smallest_request(self, pod: Pod, container: Container, resource: Resource) -> int:
+        """The least that is worth asking for, and that the namespace's LimitRanges admit."""
+        floors = [_SMALLEST_REQUEST[resource]]
+        for limits in self._limit_ranges[pod.meta.namespace]:
+            floors.append(limits.container_min.get(resource, 0))
+            if ratio := limits.max_limit_ratio.get(resource):
+                floors.append(math.ceil(container.limits.get(resource, 0) / ratio))
+        return max(floors)
+
+    def _controllers(self, pod: Pod) -> Iterable[tuple[str, str, str]]:
+        controller = pod.meta.controller
+        for _ in range(_DEEPEST_CONTROLLER):
+            if controller is None:
+                return
+            yield pod.meta.namespace, controller.kind, controller.name
+            parent = self._snapshot.controllers.get(controller.uid)
+            controller = parent.meta.controller if parent else None
+
+
+def _target_key(scaler: Autoscaler) -> tuple[str, str, str]:
+    return scaler.meta.namespace, scaler.target.kind, scaler.target.name
+
+
+def _near_quota(snapshot: Snapshot) -> set[tuple[str, str]]:
+    freed: Counter[tuple[str, str]] = Counter()
+    for node in snapshot.ledgers:
+        for owner in snapshot.grants(node).owners.values():
+            for grant in owner.containers.values():
+                for resource, record in grant.resized.items():
+                    freed[owner.pod.partition("/")[0], resource] += record.original - record.asked
+    return {
+        (quota.meta.namespace, resource)
+        for quota in snapshot.quotas
+        for resource, hard in quota.hard.items()
+        if quota.used.get(resource, 0) + freed[quota.meta.namespace, resource] > NEAR_QUOTA_SHARE * hard
+    }

@@ -1,0 +1,74 @@
+"""How much CPU and memory a node's owners offer to borrowers."""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from slackwater.api.config import Mode
+from slackwater.api.names import Resource
+from slackwater.api.reasons import Reason
+from slackwater.decide.cluster import Pod
+from slackwater.decide.sizing import WITHHELD, Request, Sizing, is_worth_it, not_taken
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    slack: int
+    reason: Reason
+
+    @property
+    def offered(self) -> int:
+        return self.slack if self.reason == Reason.LENDING else 0
+
+
+def may_lend(request: Request, sizing: Sizing) -> bool:
+    return sizing.terms is not None and not not_taken(request, sizing.pod, sizing.terms, sizing.terms.lent)
+
+
+def offer_of(request: Request, sizing: Sizing, mode: Mode) -> Offer:
+    if sizing.terms is None or sizing.pod.meta.deleting:
+        return Offer(0, Reason.DISABLED)
+    if reason := not_taken(request, sizing.pod, sizing.terms, sizing.terms.lent) or request.no_data:
+        return Offer(0, reason)
+    slack = _slack(request, request.target)
+    return Offer(slack, WITHHELD.get(mode, Reason.LENDING) if slack else Reason.NO_SLACK)
+
+
+def borrowed(pods: Iterable[Pod], resource: Resource) -> int:
+    return sum(pod.request(resource.reclaimed) for pod in pods)
+
+
+def published(offered: int, pods: Iterable[Pod], leaving: Collection[str], resource: Resource) -> int:
+    """Never less than borrowers hold, or a restarted kubelet would fail them. Those on their way out do
+    not count, or the scheduler would hand their room to the next borrower."""
+    staying = (pod for pod in pods if pod.uid not in leaving and not pod.meta.deleting)
+    return max(offered, borrowed(staying, resource))
+
+
+def spare_loans(sizings: Sequence[Sizing], pods: Sequence[Pod]) -> list[Sizing]:
+    """Limits shrinks to the slack that no borrower holds, so that nothing is sold twice."""
+    unlent = {resource: -borrowed(pods, resource) for resource in Resource}
+    if not any(unlent.values()):
+        return list(sizings)
+    for sizing in sizings:
+        for request in sizing.requests:
+            if may_lend(request, sizing):
+                unlent[request.resource] += _slack(request, request.current)
+
+    def limited(request: Request, sizing: Sizing) -> Request:
+        if request.target >= request.current or not may_lend(request, sizing):
+            return request
+        target = max(request.target, request.current - unlent[request.resource])
+        if not is_worth_it(request.current, target):
+            return replace(request, target=request.current, reason=Reason.SLACK_ON_LOAN)
+        unlent[request.resource] -= request.current - target
+        return replace(request, target=target)
+
+    return [
+        replace(sizing, requests=tuple(limited(r, sizing) for r in sizing.requests)) for sizing in sizings
+    ]
+
+
+def _slack(request: Request, amount: int) -> int:
+    if request.need is None:
+        return 0
+    return max(0, min(amount, request.current, request.admitted) - request.need)

@@ -1,0 +1,104 @@
+"""Everything that is decided about one node's owners and borrowers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from slackwater.api.base import at
+from slackwater.api.ledger import ContainerGrant, LendTerms, Owner, RunState
+from slackwater.api.names import Resource
+from slackwater.api.policy import Strategy
+from slackwater.api.reasons import Reason
+from slackwater.decide import lending
+from slackwater.decide.cluster import Pod, Snapshot
+from slackwater.decide.gpu_lending import GpuLender, gpu_lenders
+from slackwater.decide.growth import Room, make_room
+from slackwater.decide.holds import Holds
+from slackwater.decide.sizing import Sizing, next_record, size_pod
+from slackwater.decide.terms import Terms
+
+
+@dataclass(frozen=True)
+class NodePlan:
+    name: str
+    sizings: Sequence[Sizing]
+    gpu_lenders: Sequence[GpuLender]
+    # For the ledger.
+    owners: Mapping[str, Owner]
+    offered: Mapping[Resource, int]
+    published: Mapping[Resource, int]
+    evictions: Sequence[tuple[Pod, Reason]]
+    # UIDs of the flash jobs' pods that have to make room.
+    suspensions: frozenset[str]
+
+
+def plan_node(name: str, terms: Mapping[str, Terms], snapshot: Snapshot, holds: Holds) -> NodePlan:
+    """`terms` has the opted-in pods, by UID."""
+    pods, grants, report = snapshot.active_pods_on[name], snapshot.grants(name), snapshot.report(name)
+    owners = [pod for pod in pods if pod.uid in terms or pod.uid in grants.owners]
+    short = any(pod.resize_pending for pod in owners)
+    sizings = lending.spare_loans(
+        [
+            size_pod(p, terms.get(p.uid), grants.owners.get(p.uid), snapshot, holds, room_is_short=short)
+            for p in owners
+        ],
+        pods,
+    )
+    lenders = [lender for pod in owners for lender in gpu_lenders(pod, terms.get(pod.uid), snapshot)]
+
+    to_evict = report.evictions if report else {}
+    leaving = {
+        *to_evict,
+        *(uid for uid, order in grants.runs.items() if order.stop_reason),
+        *(
+            uid
+            for uid, run in (report.runs if report else {}).items()
+            if run.state == RunState.STOPPING or run.state.is_final
+        ),
+    }
+    node = snapshot.nodes.get(name)
+    room = make_room(node, pods, sizings, grants.runs, leaving, snapshot.now) if node else Room()
+    evictions = [
+        (p, to_evict[p.uid]) for p in pods if p.uid in to_evict and p.is_borrower and not p.meta.deleting
+    ]
+
+    offered = dict.fromkeys(Resource, 0)
+    for sizing in sizings:
+        for request in sizing.requests:
+            offered[request.resource] += lending.offer_of(request, sizing, snapshot.settings.mode).offered
+    entries = {s.pod.uid: _ledger_entry(s, lenders, snapshot.now) for s in sizings}
+    return NodePlan(
+        name=name,
+        sizings=sizings,
+        gpu_lenders=lenders,
+        owners={uid: entry for uid, entry in entries.items() if entry},
+        offered=offered,
+        published={r: lending.published(offered[r], pods, leaving, r) for r in Resource},
+        evictions=evictions + ([(room.evict, Reason.GROWTH_BLOCKED)] if room.evict else []),
+        suspensions=frozenset(pod.uid for pod in room.suspend),
+    )
+
+
+def _ledger_entry(sizing: Sizing, lenders: Sequence[GpuLender], now: float) -> Owner | None:
+    terms, containers = sizing.terms, {}
+    for container in sizing.pod.long_running:
+        requests = [request for request in sizing.requests if request.container is container]
+        containers[container.name] = ContainerGrant(
+            resized={r.resource: record for r in requests if (record := next_record(r, sizing, now))},
+            lends={
+                r.resource: LendTerms(floor=terms.floor(container.name, r.resource, r.original))
+                for r in requests
+                if terms and lending.may_lend(r, sizing)
+            },
+            gpu=next((lender.granted for lender in lenders if lender.container is container), None),
+        )
+    if terms is None and not any(grant.resized for grant in containers.values()):
+        return None
+    asks_anew = any(r.record is None or r.record.asked != r.target for r in sizing.changes)
+    resized_at = now if asks_anew else sizing.resized_at
+    return Owner(
+        pod=sizing.pod.meta.path,
+        strategy=terms.strategy if terms else Strategy.CONSERVATIVE,
+        warmup_seconds=terms.warmup if terms else 0,
+        resized_at=None if resized_at is None else at(resized_at),
+        containers=containers,
+    )

@@ -1,0 +1,109 @@
+"""The operator's whole decision, from one snapshot."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from slackwater.api.config import Mode
+from slackwater.api.ledger import LedgerSpec, RunOrder
+from slackwater.api.policy import PolicyStatus
+from slackwater.decide.cluster import Job, Policy, Snapshot, grouped
+from slackwater.decide.flash import JobPlan, plan_job, run_order
+from slackwater.decide.holds import Holds
+from slackwater.decide.node_plan import NodePlan, plan_node
+from slackwater.decide.placement import Placer
+from slackwater.decide.sizing import Sizing
+from slackwater.decide.statuses import policy_status
+from slackwater.decide.terms import Terms, selects, terms_of
+
+
+@dataclass(frozen=True)
+class Plan:
+    nodes: Mapping[str, NodePlan]
+    jobs: Sequence[JobPlan]
+    policies: Sequence[tuple[Policy, PolicyStatus]]
+
+    @property
+    def sizings(self) -> list[Sizing]:
+        return [sizing for node in self.nodes.values() for sizing in node.sizings]
+
+
+def plan(snapshot: Snapshot) -> Plan:
+    in_namespace = grouped(snapshot.pods, lambda pod: pod.meta.namespace)
+    selected = {
+        policy.meta.uid: [pod for pod in in_namespace[policy.meta.namespace] if selects(policy, pod)]
+        for policy in snapshot.policies
+    }
+    pairs = ((pod.uid, policy) for policy in snapshot.policies for pod in selected[policy.meta.uid])
+    terms = {} if snapshot.settings.mode == Mode.RELEASE else _terms(grouped(pairs, lambda pair: pair[0]))
+
+    holds = Holds(snapshot)
+    # A ledger that cannot be read may hold original requests, so its node is left exactly as it is.
+    unreadable = {name for name, ledger in snapshot.ledgers.items() if ledger.spec is None}
+    names = sorted({*snapshot.nodes, *snapshot.ledgers} - unreadable)
+    nodes = {name: plan_node(name, terms, snapshot, holds) for name in names}
+
+    sizings = {sizing.pod.uid: sizing for node in nodes.values() for sizing in node.sizings}
+    lenders = grouped(
+        (each for node in nodes.values() for each in node.gpu_lenders), lambda each: each.pod.uid
+    )
+    policies = []
+    for policy in snapshot.policies:
+        pods = selected[policy.meta.uid]
+        own_sizings = [sizings[pod.uid] for pod in pods if pod.uid in sizings]
+        own_lenders = [lender for pod in pods for lender in lenders[pod.uid]]
+        policies.append((policy, policy_status(policy, pods, own_sizings, own_lenders, snapshot)))
+    return Plan(nodes, _plan_jobs(snapshot, nodes), policies)
+
+
+def ledger_specs(
+    nodes: Mapping[str, NodePlan], jobs: Sequence[Job], snapshot: Snapshot
+) -> dict[str, LedgerSpec]:
+    """Takes the jobs as they are stored, not as they were planned: agents act only on what is on record."""
+    runs: dict[str, dict[str, RunOrder]] = {name: {} for name in nodes}
+    images: dict[str, set[str]] = {name: set() for name in nodes}
+    for job in jobs:
+        if ordered := run_order(job, snapshot):
+            node, pod_uid, order = ordered
+            runs.setdefault(node, {})[pod_uid] = order
+        if job.status and job.status.image:
+            images.setdefault(job.status.image.node_name, set()).add(job.status.image.id)
+    if unreadable := {job.meta.path for job in jobs if job.problem}:
+        for name in nodes:
+            before = snapshot.grants(name)
+            images[name].update(before.images)
+            runs[name] |= {uid: order for uid, order in before.runs.items() if order.job in unreadable}
+    return {
+        name: LedgerSpec(
+            take_back=snapshot.settings.take_back,
+            owners=dict(node.owners),
+            runs=runs[name],
+            images=tuple(sorted(images[name])),
+        )
+        for name, node in nodes.items()
+    }
+
+
+def _terms(selections: Mapping[str, list[tuple[str, Policy]]]) -> dict[str, Terms]:
+    """Pods that the same policies select share one Terms."""
+    shared: dict[tuple[str, ...], Terms] = {}
+    terms = {}
+    for pod_uid, pairs in selections.items():
+        key = tuple(policy.meta.uid for _, policy in pairs)
+        if key not in shared:
+            shared[key] = terms_of([policy.spec for _, policy in pairs if policy.spec])
+        terms[pod_uid] = shared[key]
+    return terms
+
+
+def _plan_jobs(snapshot: Snapshot, nodes: Mapping[str, NodePlan]) -> list[JobPlan]:
+    placer = Placer(snapshot, nodes)
+    controlled = grouped(
+        snapshot.pods, lambda pod: (pod.meta.namespace, pod.meta.controller and pod.meta.controller.uid)
+    )
+    in_the_way = {uid for node in nodes.values() for uid in node.suspensions}
+    return [
+        plan_job(job, controlled[job.meta.namespace, job.meta.uid], snapshot, placer, in_the_way)
+        for job in sorted(snapshot.jobs, key=lambda job: (job.meta.created, job.meta.path))
+        # A job whose status cannot be read may be running, and must not be started again.
+        if job.status or not job.problem.startswith("status")
+    ]

@@ -1,0 +1,196 @@
+"""What a policy and the configuration tell their readers: what was taken and why, or why not."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from slackwater.api.base import Finding, with_findings
+from slackwater.api.config import ConfigStatus, Mode
+from slackwater.api.names import Resource
+from slackwater.api.policy import (
+    GPU_MEMORY,
+    Decision,
+    LentTotals,
+    PolicySpec,
+    PolicyStatus,
+    ResizeMode,
+    Totals,
+)
+from slackwater.api.quantities import describe_amount
+from slackwater.api.reasons import Reason
+from slackwater.decide.cluster import Config, Pod, Policy, Snapshot
+from slackwater.decide.gpu_lending import GpuLender
+from slackwater.decide.lending import Offer, offer_of
+from slackwater.decide.sizing import WITHHELD, Request, Sizing
+
+_MOST_DECISIONS = 100
+_MOST_NAMED_PODS = 5
+_RESIZING = (Reason.SHRUNK, Reason.GROWN, Reason.SHRINK_INTERVAL)
+
+
+def policy_status(
+    policy: Policy,
+    pods: Sequence[Pod],
+    sizings: Sequence[Sizing],
+    lenders: Sequence[GpuLender],
+    snapshot: Snapshot,
+) -> PolicyStatus:
+    """`pods` are those that the policy selects; the sizings and lenders are theirs."""
+    spec, mode = policy.spec or PolicySpec(), snapshot.settings.mode
+    resized = () if spec.resize.mode == ResizeMode.DISABLED else spec.resize.resources
+    lent = [resource for resource in Resource if resource in spec.lend.resources]
+    rows = [
+        (sizing, request, offer_of(request, sizing, mode))
+        for sizing in sorted(sizings, key=lambda sizing: (not sizing.blocked, sizing.pod.meta.name))
+        for request in sizing.requests
+        if request.resource in (*resized, *lent)
+    ]
+    resize_reasons = [
+        _own(request.reason, spec, mode) for _, request, _ in rows if request.resource in resized
+    ]
+    lend_reasons = [_own(offer.reason, spec, mode) for _, request, offer in rows if request.resource in lent]
+    # With nothing to say about any pod, this is why.
+    idle = Reason.RELEASED if mode == Mode.RELEASE else Reason.NO_PODS
+    no_card = idle if mode == Mode.RELEASE or not pods else _why_no_card(sizings)
+    findings = [
+        _readiness(policy, pods),
+        _summary("Resizing", resize_reasons, _RESIZING, idle if resized else Reason.DISABLED),
+        _summary("Lending", lend_reasons, (Reason.LENDING,), idle if lent else Reason.DISABLED),
+        _summary(
+            "LendingGPU",
+            [lender.offer.reason for lender in lenders],
+            (Reason.LENDING,),
+            no_card if GPU_MEMORY in spec.lend.resources else Reason.DISABLED,
+        ),
+        _blocked(sizings),
+    ]
+    decisions = [
+        *(_gpu_decision(lender) for lender in lenders),
+        *(
+            _decision(sizing, request, offer, spec, mode, resizes=request.resource in resized)
+            for sizing, request, offer in rows[:_MOST_DECISIONS]
+        ),
+    ]
+    offered = {r: sum(offer.offered for _, request, offer in rows if request.resource == r) for r in Resource}
+    return PolicyStatus(
+        observed_generation=policy.meta.generation,
+        pods=len(pods),
+        reclaimed=Totals(**_described({r: sum(sizing.reclaimed(r) for sizing in sizings) for r in Resource})),
+        reclaimable=Totals(**_described({r: sum(_reclaimable(s, r) for s in sizings) for r in Resource})),
+        lent=LentTotals(
+            **_described(offered),
+            gpu_memory=describe_amount(GPU_MEMORY, sum(lender.offer.offered for lender in lenders)),
+        ),
+        decisions=tuple(decisions[:_MOST_DECISIONS]),
+        conditions=with_findings(
+            policy.status.conditions if policy.status else (), findings, policy.meta.generation, snapshot.now
+        ),
+    )
+
+
+def config_status(config: Config, sizings: Sequence[Sizing], snapshot: Snapshot) -> ConfigStatus:
+    mode = snapshot.settings.mode
+    reason = Reason.RELEASED if mode == Mode.RELEASE else WITHHELD.get(mode, Reason.ACCEPTED)
+    ready = (
+        Finding("Ready", True, reason)
+        if config.spec
+        else Finding("Ready", False, Reason.INVALID_SPEC, config.problem)
+    )
+    return ConfigStatus(
+        observed_generation=config.meta.generation,
+        resized_pods=sum(
+            any(r.record and min(r.current, r.admitted) < r.original for r in s.requests) for s in sizings
+        ),
+        borrowers=sum(pod.is_borrower and bool(pod.node) and not pod.ended for pod in snapshot.pods),
+        conditions=with_findings(
+            config.status.conditions if config.status else (),
+            [ready, _blocked(sizings)],
+            config.meta.generation,
+            snapshot.now,
+        ),
+    )
+
+
+def _readiness(policy: Policy, pods: Sequence[Pod]) -> Finding:
+    if policy.spec is None:
+        return Finding("Ready", False, Reason.INVALID_SPEC, policy.problem)
+    present = {container.name for pod in pods for container in pod.containers}
+    for index, exception in enumerate(policy.spec.containers):
+        if pods and exception.name not in present:
+            message = f"spec.containers[{index}].name: no selected pod has a container {exception.name}."
+            return Finding("Ready", False, Reason.UNKNOWN_CONTAINER, message)
+    return Finding("Ready", True, Reason.ACCEPTED)
+
+
+def _own(reason: Reason, spec: PolicySpec, mode: Mode) -> Reason:
+    """A reason for something that this policy asks for, as seen from this policy."""
+    if mode == Mode.RELEASE:
+        return Reason.RELEASED
+    held_back = reason == Reason.RECOMMENDED and spec.resize.mode == ResizeMode.IN_PLACE
+    return Reason.OVERRULED if held_back or reason == Reason.DISABLED else reason
+
+
+def _why_no_card(sizings: Sequence[Sizing]) -> Reason:
+    allowed = any(sizing.terms and GPU_MEMORY in sizing.terms.lent for sizing in sizings)
+    return Reason.NO_GPU if allowed else Reason.OVERRULED
+
+
+def _summary(
+    condition: str, reasons: Iterable[Reason], active: Sequence[Reason], otherwise: Reason
+) -> Finding:
+    counts = Counter(reasons).most_common()
+    if not counts:
+        return Finding(condition, False, otherwise)
+    counts.sort(key=lambda entry: (entry[0] not in active, entry[0] == Reason.NO_REQUEST))
+    message = " ".join(f"{count} {reason}: {reason.meaning}" for reason, count in counts)
+    return Finding(condition, counts[0][0] in active, counts[0][0], message)
+
+
+def _blocked(sizings: Sequence[Sizing]) -> Finding:
+    blocked = sorted(f"{sizing.pod.meta.path} ({sizing.blocked})" for sizing in sizings if sizing.blocked)
+    if not blocked:
+        return Finding("GrowthBlocked", False, Reason.NOT_BLOCKED)
+    named = "; ".join(blocked[:_MOST_NAMED_PODS])
+    return Finding("GrowthBlocked", True, Reason.GROWTH_BLOCKED, f"{len(blocked)} cannot grow back: {named}")
+
+
+def _reclaimable(sizing: Sizing, resource: Resource) -> int:
+    ours = (request for request in sizing.requests if request.resource == resource)
+    return sizing.freed(resource, {r.container.name: r.recommended for r in ours if r.recommended})
+
+
+def _described(amounts: dict[Resource, int]) -> dict[str, str]:
+    return {resource.value: describe_amount(resource, amount) for resource, amount in amounts.items()}
+
+
+def _decision(
+    sizing: Sizing, request: Request, offer: Offer, spec: PolicySpec, mode: Mode, *, resizes: bool
+) -> Decision:
+    def shown(amount: int | None) -> str | None:
+        return None if amount is None else describe_amount(request.resource, amount)
+
+    lends = request.resource in spec.lend.resources
+    return Decision(
+        pod=sizing.pod.meta.name,
+        container=request.container.name,
+        resource=request.resource.value,
+        original=shown(request.original),
+        current=shown(request.current),
+        peak=shown(request.peak),
+        recommended=shown(request.recommended),
+        resize_reason=_own(request.reason, spec, mode).value if resizes else None,
+        lendable=shown(offer.slack) if lends else None,
+        lend_reason=_own(offer.reason, spec, mode).value if lends else None,
+    )
+
+
+def _gpu_decision(lender: GpuLender) -> Decision:
+    return Decision(
+        pod=lender.pod.meta.name,
+        container=lender.container.name,
+        resource=GPU_MEMORY,
+        peak=describe_amount(GPU_MEMORY, sum(card.peak for card in lender.cards.values()))
+        if lender.cards
+        else None,
+        lendable=describe_amount(GPU_MEMORY, lender.offer.slack),
+        lend_reason=lender.offer.reason.value,
+    )

@@ -1,0 +1,97 @@
+"""How much CPU and memory a node's borrowers may use right now, and which of them have to leave."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from slackwater.api.ledger import Owner
+from slackwater.api.names import Resource
+from slackwater.api.reasons import Reason
+from slackwater.decide.cluster import Container, Pod
+from slackwater.decide.forecast import forecast
+
+# The kernel's smallest quota at the default period. It also lets a throttled borrower handle a signal.
+SMALLEST_CPU = 10
+# Below this share of its CPU, a borrower is better off suspended.
+STARVED_SHARE = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Borrower:
+    pod: Pod
+    keeps_progress: bool = False
+    leaving: bool = False
+
+    def holds(self, resource: Resource) -> int:
+        return self.pod.request(resource.reclaimed)
+
+
+@dataclass(frozen=True, slots=True)
+class TakeBack:
+    # Each borrower's share of lent CPU, and those that now have to leave; by pod UID.
+    cpu: Mapping[str, int]
+    leave: Mapping[str, Reason]
+    starved_since: float | None
+
+
+def room_lent(pod: Pod, owner: Owner, container: Container, resource: Resource, use: int | None) -> int:
+    """What an owner leaves free at this moment. Unknown use leaves nothing."""
+    grant = owner.containers.get(container.name)
+    if use is None or grant is None or resource not in grant.lends or pod.ended:
+        return 0
+    request = min(container.requests.get(resource, 0), container.admitted(resource))
+    return max(0, request - forecast(use, owner.strategy, grant.lends[resource].floor))
+
+
+def take_back(
+    borrowers: Sequence[Borrower],
+    room: Mapping[Resource, int],
+    starved_since: float | None,
+    throttle_for: float,
+    now: float,
+) -> TakeBack:
+    """CPU is throttled first, and given time to come back. Memory cannot be throttled."""
+    staying = sorted((borrower for borrower in borrowers if not borrower.leaving), key=_leaves_first)
+    leave = dict.fromkeys(_excess(staying, Resource.MEMORY, room[Resource.MEMORY]), Reason.OWNER_NEEDS_MEMORY)
+    staying = [borrower for borrower in staying if borrower.pod.uid not in leave]
+
+    starving = _excess(staying, Resource.CPU, int(room[Resource.CPU] / STARVED_SHARE))
+    since = (now if starved_since is None else starved_since) if starving else None
+    if since is not None and now - since >= throttle_for:
+        leave |= dict.fromkeys(starving, Reason.OWNER_NEEDS_CPU)
+
+    asked = sum(borrower.holds(Resource.CPU) for borrower in borrowers)
+    cpu = {}
+    for borrower in borrowers:
+        held = borrower.holds(Resource.CPU)
+        # Part of a checkpoint runs in the job's own cgroup, and the owner is waiting for it.
+        saving = borrower.keeps_progress and (borrower.leaving or borrower.pod.uid in leave)
+        cpu[borrower.pod.uid] = (
+            held if saving or asked <= room[Resource.CPU] else held * room[Resource.CPU] // asked
+        )
+    return TakeBack(cpu, leave, since)
+
+
+def confinement(pod: Pod, resource: Resource, borrowed: int) -> int | None:
+    """The pod's limit: what it borrows on top of what it has by right. None where it borrows nothing."""
+    if not pod.request(resource.reclaimed):
+        return None
+    own = pod.total(lambda c: max(c.requests.get(resource, 0), c.limits.get(resource, 0)))
+    limit = max(own + pod.overhead.get(resource, 0), pod.request(resource)) + borrowed
+    return max(limit, SMALLEST_CPU) if resource == Resource.CPU else limit
+
+
+def _leaves_first(borrower: Borrower) -> tuple[int, bool, float, str]:
+    """The least important, then those that lose nothing, then those that have the least to lose."""
+    pod = borrower.pod
+    return pod.priority, not borrower.keeps_progress, -pod.meta.created, pod.uid
+
+
+def _excess(in_leaving_order: Iterable[Borrower], resource: Resource, room: int) -> list[str]:
+    """Those with the best claim are seated first, so nobody leaves who would have fitted."""
+    excess = []
+    for borrower in reversed(list(in_leaving_order)):
+        if borrower.holds(resource) <= room:
+            room -= borrower.holds(resource)
+        else:
+            excess.append(borrower.pod.uid)
+    return excess

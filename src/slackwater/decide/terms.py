@@ -1,0 +1,88 @@
+"""What the policies that select a pod allow together: the most cautious of each setting."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TypeVar
+
+from slackwater.api.names import FLASH_JOB_LABEL, Resource
+from slackwater.api.policy import ContainerException, Guard, PolicySpec, ResizeMode, Strategy, WhenBlocked
+from slackwater.api.quantities import parse_amount, parse_duration
+from slackwater.decide.cluster import Pod, Policy
+from slackwater.decide.forecast import MARGINS
+
+Choice = TypeVar("Choice", bound=StrEnum)
+
+
+@dataclass(frozen=True)
+class Terms:
+    specs: tuple[PolicySpec, ...]
+    strategy: Strategy
+    warmup: float
+    resize_mode: ResizeMode
+    resized: frozenset[str]
+    interval: float
+    when_blocked: WhenBlocked
+    lent: frozenset[str]
+    guard: Guard
+    max_stall: float
+    relend_after: float
+
+    def excludes(self, container: str, resource: str) -> bool:
+        return any(
+            exception.resources is not None and resource not in exception.resources
+            for exception in self._exceptions(container)
+        )
+
+    def floor(self, container: str, resource: Resource, original: int) -> int:
+        stated = (getattr(exception.min, resource, None) for exception in self._exceptions(container))
+        floors = [parse_amount(resource, quantity) for quantity in stated if quantity is not None]
+        return max([math.ceil(original * MARGINS[self.strategy].kept_share), *floors])
+
+    def admits_gpu_borrower(self, labels: Mapping[str, str], *, same_namespace: bool) -> bool:
+        selectors = (spec.lend.gpu.borrower_namespace_selector for spec in self.specs)
+        return all(same_namespace if selector is None else selector.matches(labels) for selector in selectors)
+
+    def _exceptions(self, container: str) -> Iterable[ContainerException]:
+        return (entry for spec in self.specs for entry in spec.containers if entry.name == container)
+
+
+def selects(policy: Policy, pod: Pod) -> bool:
+    """Borrowers and flash jobs are never owners, and a static pod belongs to its kubelet."""
+    if policy.spec is None or policy.meta.deleting or policy.meta.namespace != pod.meta.namespace:
+        return False
+    if pod.is_borrower or FLASH_JOB_LABEL in pod.meta.labels or pod.static:
+        return False
+    if not pod.node or pod.ended:
+        return False
+    return policy.spec.selector is None or policy.spec.selector.matches(pod.meta.labels)
+
+
+def terms_of(specs: Sequence[PolicySpec]) -> Terms:
+    return Terms(
+        specs=tuple(specs),
+        strategy=_most_cautious(spec.strategy for spec in specs),
+        warmup=max(parse_duration(spec.warmup) for spec in specs),
+        resize_mode=_most_cautious(spec.resize.mode for spec in specs),
+        resized=_common(spec.resize.resources for spec in specs),
+        interval=max(parse_duration(spec.resize.interval) for spec in specs),
+        when_blocked=_most_cautious(spec.resize.when_blocked for spec in specs),
+        lent=_common(spec.lend.resources for spec in specs),
+        guard=_most_cautious(spec.lend.gpu.guard for spec in specs),
+        max_stall=min(parse_duration(spec.lend.gpu.max_stall) for spec in specs),
+        relend_after=max(_relend_after(spec) for spec in specs),
+    )
+
+
+def _relend_after(spec: PolicySpec) -> float:
+    stated = spec.lend.gpu.relend_after
+    return parse_duration(stated) if stated else MARGINS[spec.strategy].gpu_relend_seconds
+
+
+def _most_cautious(choices: Iterable[Choice]) -> Choice:
+    return min(choices, key=lambda choice: list(type(choice).__members__).index(choice.name))
+
+
+def _common(lists: Iterable[Iterable[str]]) -> frozenset[str]:
+    return frozenset.intersection(*map(frozenset, lists))

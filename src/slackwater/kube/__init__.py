@@ -1,0 +1,1 @@
+"""The API client, and a slim list-and-watch view of the cluster."""

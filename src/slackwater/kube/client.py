@@ -1,0 +1,114 @@
+"""A small asynchronous client for the Kubernetes API."""
+
+import ssl
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from typing import Any
+
+import aiohttp
+import orjson
+
+from slackwater.api.base import Json
+from slackwater.api.crds import Kind
+from slackwater.api.names import API_VERSION
+from slackwater.kube.credentials import Credentials
+
+JSON_PATCH = "application/json-patch+json"
+MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
+
+_REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=20)
+# The server sends a bookmark every minute, so a longer silence means that the connection is dead.
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=20, sock_read=75)
+
+
+class ApiError(Exception):
+    """Status 0 means that no answer came, so a write may or may not have happened."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def path_of(kind: Kind, namespace: str = "", name: str = "") -> str:
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    return f"/apis/{API_VERSION}{scope}/{kind.plural}" + (f"/{name}" if name else "")
+
+
+class Client:
+    def __init__(self, session: aiohttp.ClientSession, credentials: Credentials) -> None:
+        self._session = session
+        self._credentials = credentials
+
+    async def send(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Json:
+        data = None if body is None else orjson.dumps(body, option=orjson.OPT_NON_STR_KEYS)
+        async with self._open(method, path, query, headers, _REQUEST_TIMEOUT, data) as response:
+            answer: Json = orjson.loads(await response.read())
+            return answer
+
+    async def patch(self, path: str, patch_type: str, body: Any) -> Json:
+        return await self.send("PATCH", path, body, headers={"Content-Type": patch_type})
+
+    async def stream(
+        self, path: str, query: Mapping[str, str], headers: Mapping[str, str]
+    ) -> AsyncIterator[Json]:
+        async with self._open("GET", path, query, headers, _WATCH_TIMEOUT) as response:
+            unfinished = b""
+            # aiohttp's own line reader refuses a line as long as a large object.
+            async for chunk in response.content.iter_any():
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                for line in lines:
+                    yield orjson.loads(line)
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        headers: Mapping[str, str] | None,
+        limits: aiohttp.ClientTimeout,
+        data: bytes | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        sent = {"Content-Type": "application/json", **(headers or {})}
+        if token := self._credentials.token():
+            sent["Authorization"] = f"Bearer {token}"
+        url = self._credentials.server + path
+        try:
+            async with self._session.request(
+                method, url, params=query, headers=sent, data=data, timeout=limits
+            ) as response:
+                if not response.ok:
+                    raise ApiError(response.status, _message_of(await response.read()))
+                yield response
+        except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError) as error:
+            raise ApiError(0, f"no answer from the API server: {error!r}") from error
+
+
+def _message_of(body: bytes) -> str:
+    try:
+        return str(orjson.loads(body)["message"])
+    except (ValueError, KeyError, TypeError):
+        return body[:500].decode(errors="replace").strip()
+
+
+@asynccontextmanager
+async def connect(credentials: Credentials, user_agent: str) -> AsyncIterator[Client]:
+    context = ssl.create_default_context(cafile=credentials.ca_file)
+    # Python 3.13 demands certificate extensions that many clusters' authorities lack.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if credentials.certificate_file:
+        context.load_cert_chain(credentials.certificate_file, credentials.key_file)
+    if not credentials.verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    connector = aiohttp.TCPConnector(ssl=context)
+    async with aiohttp.ClientSession(connector=connector, headers={"User-Agent": user_agent}) as session:
+        yield Client(session, credentials)

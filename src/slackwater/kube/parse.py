@@ -1,0 +1,199 @@
+"""From API objects to the slim view. Only what decisions need is kept."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from pydantic import ValidationError
+
+from slackwater.api.base import Json, describe_invalid
+from slackwater.api.crds import Kind
+from slackwater.api.names import Resource
+from slackwater.api.quantities import parse_amount
+from slackwater.decide.cluster import (
+    Amounts,
+    Autoscaler,
+    Container,
+    Controller,
+    Custom,
+    LimitRange,
+    Meta,
+    Named,
+    Node,
+    Pod,
+    Qos,
+    Quota,
+    Role,
+)
+
+
+def meta(body: Json) -> Meta:
+    metadata = body["metadata"]
+    controller = next(
+        (owner for owner in metadata.get("ownerReferences", ()) if owner.get("controller")), None
+    )
+    return Meta(
+        name=metadata["name"],
+        namespace=metadata.get("namespace", ""),
+        uid=metadata["uid"],
+        resource_version=metadata["resourceVersion"],
+        generation=metadata.get("generation", 0),
+        created=_seconds(metadata.get("creationTimestamp")) or 0,
+        deleting="deletionTimestamp" in metadata,
+        labels=metadata.get("labels") or {},
+        controller=Controller(controller["kind"], controller["name"], controller["uid"])
+        if controller
+        else None,
+    )
+
+
+def named(body: Json) -> Named:
+    return Named(meta(body))
+
+
+def pod(body: Json) -> Pod:
+    spec, status = body["spec"], body.get("status", {})
+    states = {
+        state["name"]: state
+        for key in ("initContainerStatuses", "containerStatuses")
+        for state in status.get(key, ())
+    }
+    conditions = {condition["type"]: condition for condition in status.get("conditions", ())}
+    roles = [
+        (container, Role.SIDECAR if container.get("restartPolicy") == "Always" else Role.INIT)
+        for container in spec.get("initContainers", ())
+    ] + [(container, Role.APP) for container in spec["containers"]]
+    scheduled, resize = conditions.get("PodScheduled", {}), conditions.get("PodResizePending", {})
+    scratch = {
+        volume["name"] for volume in spec.get("volumes", ()) if volume.keys() & {"emptyDir", "ephemeral"}
+    }
+    containers = tuple(_container(each, role, states.get(each["name"], {}), scratch) for each, role in roles)
+    # The kubelet's own reasons: it evicted the pod, or turned it away before it ran.
+    turned_away = status.get("phase") == "Failed" and status.get("reason") not in (None, "DeadlineExceeded")
+    return Pod(
+        meta=meta(body),
+        containers=containers,
+        node=spec.get("nodeName", ""),
+        phase=status.get("phase", "Pending"),
+        qos=Qos(status.get("qosClass", Qos.BURSTABLE)),
+        priority=spec.get("priority", 0),
+        grace_seconds=spec.get("terminationGracePeriodSeconds", 30),
+        overhead=_amounts(spec.get("overhead")),
+        pod_requests=_amounts(spec["resources"].get("requests")) if spec.get("resources") else None,
+        static="kubernetes.io/config.mirror" in body["metadata"].get("annotations", ()),
+        disrupted=turned_away or conditions.get("DisruptionTarget", {}).get("status") == "True",
+        unschedulable=scheduled.get("message", "") if scheduled.get("status") == "False" else "",
+        resize_pending=f"{resize.get('reason')}: {resize.get('message', '')}" if resize else "",
+        resize_pending_since=_seconds(resize.get("lastTransitionTime")) or 0,
+    )
+
+
+def _container(spec: Json, role: Role, status: Json, scratch_volumes: set[str]) -> Container:
+    resources, state = spec.get("resources", {}), status.get("state", {})
+    detail = state.get("running") or state.get("terminated") or state.get("waiting") or {}
+    reported = status.get("resources")
+    return Container(
+        name=spec["name"],
+        role=role,
+        requests=_amounts(resources.get("requests")),
+        limits=_amounts(resources.get("limits")),
+        allocated=None
+        if reported is None
+        else _amounts(status.get("allocatedResources") or reported.get("requests")),
+        restarts_on_resize=frozenset(
+            policy["resourceName"]
+            for policy in spec.get("resizePolicy", ())
+            if policy["restartPolicy"] == "RestartContainer"
+        ),
+        scratch_mounts=tuple(
+            m["mountPath"] for m in spec.get("volumeMounts", ()) if m["name"] in scratch_volumes
+        ),
+        image=spec.get("image", ""),
+        image_id=status.get("imageID", ""),
+        id=status.get("containerID", "").rpartition("/")[2],
+        running="running" in state,
+        started=_seconds(detail.get("startedAt")),
+        finished=_seconds(detail.get("finishedAt")),
+        exit_code=detail.get("exitCode"),
+        state_reason=detail.get("reason", ""),
+    )
+
+
+def node(body: Json) -> Node:
+    spec, status = body.get("spec", {}), body.get("status", {})
+    ready = any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ()))
+    return Node(
+        meta=meta(body),
+        capacity=_amounts(status.get("capacity")),
+        allocatable=_amounts(status.get("allocatable")),
+        schedulable=ready and not spec.get("unschedulable"),
+        out_of_service=any(t["key"] == "node.kubernetes.io/out-of-service" for t in spec.get("taints", ())),
+    )
+
+
+def hpa(body: Json) -> Autoscaler:
+    sources = (
+        metric.get("resource") or metric.get("containerResource")
+        for metric in body["spec"].get("metrics", ())
+    )
+    requests = frozenset(
+        (source.get("container"), source["name"])
+        for source in sources
+        # The controller goes by which value is set, not by the target's type.
+        if source and source["target"].get("averageUtilization") is not None
+    )
+    return _autoscaler(body, "scaleTargetRef", requests)
+
+
+def vpa(body: Json) -> Autoscaler:
+    # YAML reads an unquoted Off as false.
+    only_recommends = body["spec"].get("updatePolicy", {}).get("updateMode") in ("Off", False)
+    return _autoscaler(body, "targetRef", () if only_recommends else ((None, r) for r in Resource))
+
+
+def _autoscaler(body: Json, reference: str, requests: Iterable[tuple[str | None, str]]) -> Autoscaler:
+    target = body["spec"][reference]
+    return Autoscaler(meta(body), Controller(target["kind"], target["name"]), frozenset(requests))
+
+
+def quota(body: Json) -> Quota:
+    def requests(stated: Json, pick: Any) -> Amounts:
+        spellings = {r: [stated[key] for key in (r, f"requests.{r}") if key in stated] for r in Resource}
+        return {r: pick(parse_amount(r, q) for q in found) for r, found in spellings.items() if found}
+
+    hard, used = body.get("spec", {}).get("hard", {}), body.get("status", {}).get("used", {})
+    return Quota(meta(body), requests(hard, min), requests(used, max))
+
+
+def limit_range(body: Json) -> LimitRange:
+    limits: Json = next(
+        (item for item in body["spec"].get("limits") or () if item["type"] == "Container"), {}
+    )
+    ratios = limits.get("maxLimitRequestRatio", {})
+    return LimitRange(
+        meta(body),
+        container_min=_amounts(limits.get("min")),
+        max_limit_ratio={name: parse_amount(Resource.CPU, ratio) / 1000 for name, ratio in ratios.items()},
+    )
+
+
+def custom(kind: Kind, body: Json) -> Custom[Any, Any]:
+    """Spec and status are read apart, so that damage to one does not hide the other."""
+    spec, status, problem = None, None, ""
+    try:
+        spec = kind.spec.model_validate(body.get("spec", {}))
+    except ValidationError as error:
+        problem = describe_invalid(error, "spec")
+    try:
+        status = kind.status.model_validate(body["status"]) if body.get("status") else None
+    except ValidationError as error:
+        problem = problem or describe_invalid(error, "status")
+    return Custom(meta(body), spec, status, problem)
+
+
+def _amounts(quantities: Json | None) -> Amounts:
+    return {name: parse_amount(name, quantity) for name, quantity in (quantities or {}).items()}
+
+
+def _seconds(timestamp: str | None) -> float | None:
+    return datetime.fromisoformat(timestamp).timestamp() if timestamp else None

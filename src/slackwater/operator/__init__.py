@@ -1,0 +1,1 @@
+"""The operator: takes a snapshot of the cluster, decides, and acts through the API server."""

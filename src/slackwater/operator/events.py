@@ -1,0 +1,92 @@
+"""Kubernetes events, posted in the background so that they never delay a decision."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+
+from slackwater.api.base import MESSAGE_LIMIT, Condition, Json, at
+from slackwater.api.names import API_VERSION
+from slackwater.api.reasons import Reason
+from slackwater.decide.cluster import Meta
+from slackwater.kube.client import ApiError, Client
+from slackwater.operator import metrics
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 1000
+_WARNINGS = {
+    Reason.INVALID_SPEC,
+    Reason.UNKNOWN_CONTAINER,
+    Reason.STALE_DATA,
+    Reason.RESIZE_REFUSED,
+    Reason.GROWTH_BLOCKED,
+    Reason.GUARD_UNAVAILABLE,
+    Reason.POD_REFUSED,
+    Reason.CHECKPOINT_FAILED,
+    Reason.RESTORE_FAILED,
+    Reason.GPU_RESTORE_FAILED,
+    Reason.INTERRUPTED,
+    Reason.BACKING_OFF,
+    Reason.BACKOFF_LIMIT_EXCEEDED,
+}
+_NOT_NEWS = {Reason.DISABLED, Reason.NOT_BLOCKED, Reason.NO_DATA}
+
+
+class Events:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._queue: asyncio.Queue[Json] = asyncio.Queue(_BACKLOG)
+
+    def post(self, kind: str, about: Meta, reason: str, message: str) -> None:
+        log.info("%s %s: %s: %s", kind, about.path, reason, message)
+        metrics.EVENTS.labels(kind, reason).inc()
+        if self._queue.full():
+            return
+        now = at(time.time())
+        self._queue.put_nowait(
+            {
+                "metadata": {
+                    "generateName": f"{about.name[:200].rstrip('.-')}-",
+                    "namespace": about.namespace or "default",
+                },
+                "involvedObject": {
+                    "apiVersion": "v1" if kind == "Pod" else API_VERSION,
+                    "kind": kind,
+                    "namespace": about.namespace,
+                    "name": about.name,
+                    "uid": about.uid,
+                },
+                "type": "Warning" if reason in _WARNINGS else "Normal",
+                "reason": reason,
+                "message": message[:MESSAGE_LIMIT],
+                "source": {"component": "slackwater"},
+                "firstTimestamp": now,
+                "lastTimestamp": now,
+                "count": 1,
+            }
+        )
+
+    def post_changes(
+        self, kind: str, about: Meta, before: Iterable[Condition], after: Iterable[Condition]
+    ) -> None:
+        """One event for each new reason, and for each new warning even if its reason is not."""
+
+        def gist(condition: Condition) -> tuple[str, str]:
+            return condition.reason, condition.message if condition.reason in _WARNINGS else ""
+
+        known = {condition.type: gist(condition) for condition in before}
+        news = {c.reason: c.message for c in reversed(list(after)) if known.get(c.type) != gist(c)}
+        for reason, message in news.items():
+            if reason not in _NOT_NEWS:
+                self.post(kind, about, reason, message)
+
+    async def deliver(self) -> None:
+        while True:
+            event = await self._queue.get()
+            try:
+                await self._client.send(
+                    "POST", f"/api/v1/namespaces/{event['metadata']['namespace']}/events", event
+                )
+            except ApiError as error:
+                log.debug("event not posted: %s", error)

@@ -1,0 +1,166 @@
+"""Carries out a plan, in an order that the operator can die in at any point."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Coroutine, Iterable
+from functools import partial
+from typing import Any
+
+from slackwater.api import crds
+from slackwater.api.config import ConfigStatus
+from slackwater.api.flashjob import FlashJobStatus
+from slackwater.api.ledger import LedgerSpec
+from slackwater.api.policy import PolicyStatus
+from slackwater.api.quantities import describe_amount, parse_duration
+from slackwater.api.reasons import Reason
+from slackwater.decide.cluster import Custom, Pod, Snapshot
+from slackwater.decide.flash import JobPlan
+from slackwater.decide.flash_pod import build_pod
+from slackwater.decide.node_plan import NodePlan
+from slackwater.decide.plan import Plan, ledger_specs
+from slackwater.decide.sizing import Sizing
+from slackwater.decide.statuses import config_status
+from slackwater.operator.attempts import Attempts
+from slackwater.operator.events import Events
+from slackwater.operator.view import View
+from slackwater.operator.writes import Writes
+
+log = logging.getLogger(__name__)
+
+_PARALLEL_WRITES = 16
+
+
+class Executor:
+    def __init__(self, view: View, writes: Writes, events: Events, own_image: str) -> None:
+        self._view, self._writes, self._events, self._own_image = view, writes, events, own_image
+        self._attempts = Attempts()
+        self._told_blocked: set[str] = set()
+        self._evicted: set[str] = set()
+
+    def refusals(self) -> dict[str, str]:
+        return self._attempts.refusals("resize", "create-pod")
+
+    async def carry_out(self, plan: Plan, snapshot: Snapshot) -> None:
+        # Jobs' records first, since the ledgers are drawn from them; pods last, once agents know of them.
+        recorded = await _each(self._status(crds.FLASH_JOB, each.job, each.status) for each in plan.jobs)
+        specs = ledger_specs(plan.nodes, list(self._view.jobs), snapshot)
+        await _each(self._node(node, specs[name], snapshot) for name, node in plan.nodes.items())
+        await _each(self._pods(each, snapshot) for each, ok in zip(plan.jobs, recorded, strict=True) if ok)
+        await _each(self._status(crds.POLICY, policy, status) for policy, status in plan.policies)
+        await _each(
+            self._status(crds.CONFIG, c, config_status(c, plan.sizings, snapshot)) for c in self._view.configs
+        )
+        self._tell_blocked(plan.sizings)
+        self._evicted &= snapshot.pod_by_uid.keys()
+        self._attempts.end_pass()
+
+    async def _status(
+        self,
+        kind: crds.Kind,
+        resource: Custom[Any, Any],
+        status: FlashJobStatus | PolicyStatus | ConfigStatus,
+    ) -> bool:
+        if status == resource.status:
+            return True
+        meta = resource.meta
+        written = await self._attempts.write(
+            "status", meta.uid, partial(self._writes.status, kind, meta, status)
+        )
+        if written:
+            before = resource.status.conditions if resource.status else ()
+            self._events.post_changes(kind.name, meta, before, status.conditions)
+        return written
+
+    async def _node(self, plan: NodePlan, spec: LedgerSpec, snapshot: Snapshot) -> None:
+        name, ledger, node = plan.name, snapshot.ledgers.get(plan.name), snapshot.nodes.get(plan.name)
+        if node is None and not snapshot.active_pods_on[name]:
+            await self._attempts.write("ledger", name, partial(self._writes.delete_ledger, name))
+            return
+        on_record = ledger is not None and bool(ledger.meta.uid) and ledger.spec == spec
+        if not on_record:
+            write = partial(self._writes.ledger, name, ledger.meta if ledger else None, spec)
+            on_record = await self._attempts.write("ledger", name, write)
+
+        # Compared with the live Node, since a kubelet or an administrator may have changed it. The offer is
+        # lowered before owners shrink and borrowers leave, so the scheduler cannot hand out what is going.
+        amounts = {resource.reclaimed: amount for resource, amount in plan.published.items()}
+        if node and any(
+            stated.get(key) != (amount or None)
+            for key, amount in amounts.items()
+            for stated in (node.capacity, node.allocatable)
+        ):
+            await self._attempts.write("publish", name, partial(self._writes.publish, name, amounts))
+
+        for sizing in plan.sizings:
+            # An original request is on record before the pod loses it.
+            if sizing.changes and on_record:
+                await self._resize(sizing)
+        for pod, reason in plan.evictions:
+            await self._evict(pod, reason, snapshot)
+
+    async def _resize(self, sizing: Sizing) -> None:
+        intent = tuple((change.container.name, change.resource, change.target) for change in sizing.changes)
+        if not await self._attempts.write(
+            "resize", sizing.pod.uid, partial(self._writes.resize, sizing), intent
+        ):
+            return
+        for change in sizing.changes:
+            if change.target < change.current:
+                reason, why = Reason.SHRUNK, ""
+            elif change.reason in (Reason.GROWN, Reason.RESIZE_REFUSED):
+                reason, why = Reason.GROWN, ""
+            else:
+                reason, why = Reason.RESTORED, change.reason.meaning
+            shown = partial(describe_amount, change.resource)
+            why = (
+                why
+                or f"Its recent peak is {shown(change.peak or 0)}, and it asked for {shown(change.original)}."
+            )
+            step = f"{shown(change.current)} -> {shown(change.target)}"
+            message = f"{change.container.name}: {change.resource} request {step}. {why}"
+            self._events.post("Pod", sizing.pod.meta, reason, message)
+
+    async def _evict(self, pod: Pod, reason: Reason, snapshot: Snapshot) -> None:
+        if pod.uid in self._evicted:
+            return
+        if pod.is_borrower:
+            allowed = math.ceil(parse_duration(snapshot.settings.take_back.eviction_grace))
+            # A grace of zero would drop the pod from the API before it has ended.
+            write = partial(self._writes.evict_borrower, pod, max(1, min(pod.grace_seconds, allowed)))
+        else:
+            write = partial(self._writes.evict, pod)
+        if await self._attempts.write("evict", pod.uid, write):
+            self._evicted.add(pod.uid)
+            self._events.post("Pod", pod.meta, reason, f"Evicted. {reason.meaning}")
+
+    async def _pods(self, plan: JobPlan, snapshot: Snapshot) -> None:
+        job = plan.job
+        for pod in plan.delete_pods:
+            await self._attempts.write("delete-pod", pod.uid, partial(self._writes.delete_pod, pod))
+        if plan.create_pod and job.spec:
+            body = build_pod(job.meta, job.spec, plan.status, snapshot.settings.gpu, self._own_image)
+            await self._attempts.write("create-pod", job.meta.uid, partial(self._writes.create_pod, body))
+
+    def _tell_blocked(self, sizings: Iterable[Sizing]) -> None:
+        """On the pod itself, because its policy may be gone."""
+        blocked = {sizing.pod.uid: sizing for sizing in sizings if sizing.blocked}
+        for uid in blocked.keys() - self._told_blocked:
+            message = f"{Reason.GROWTH_BLOCKED.meaning} {blocked[uid].blocked}"
+            self._events.post("Pod", blocked[uid].pod.meta, Reason.GROWTH_BLOCKED, message)
+        self._told_blocked = set(blocked)
+
+
+async def _each(steps: Iterable[Coroutine[Any, Any, Any]]) -> list[Any]:
+    """Runs independent steps side by side. One that fails gives None, and does not stop the others."""
+    slots = asyncio.Semaphore(_PARALLEL_WRITES)
+
+    async def guarded(step: Coroutine[Any, Any, Any]) -> Any:
+        async with slots:
+            try:
+                return await step
+            except Exception:
+                log.exception("a step failed")
+                return None
+
+    return await asyncio.gather(*map(guarded, steps))

@@ -1,0 +1,66 @@
+"""The operator's Prometheus metrics."""
+
+from collections import Counter as Tally
+
+from prometheus_client import Counter, Gauge, Histogram
+
+from slackwater.api.flashjob import Phase
+from slackwater.api.names import Resource
+from slackwater.decide.cluster import Snapshot
+from slackwater.decide.lending import borrowed, offer_of
+from slackwater.decide.plan import Plan
+
+_UNITS = {Resource.CPU: ("cpu_cores", 1000), Resource.MEMORY: ("memory_bytes", 1)}
+
+
+def _per_node(name: str, description: str) -> dict[Resource, Gauge]:
+    return {r: Gauge(f"slackwater_{name}_{unit}", description, ["node"]) for r, (unit, _) in _UNITS.items()}
+
+
+_RECLAIMED = _per_node("reclaimed", "Requests that resizing has freed.")
+_OFFERED = _per_node("offered", "Slack that owners offer to borrowers.")
+_BORROWED = _per_node("borrowed", "Lent capacity that borrowers hold.")
+_DECISIONS = Gauge(
+    "slackwater_decisions",
+    "Owners' requests by the reason for their state.",
+    ["action", "resource", "reason"],
+)
+_BLOCKED = Gauge(
+    "slackwater_growth_blocked_pods", "Pods that cannot have the request that was asked back for them."
+)
+_JOBS = Gauge("slackwater_flash_jobs", "Flash jobs by phase.", ["phase"])
+EVENTS = Counter(
+    "slackwater_events", "Actions and changes of state, as posted as events.", ["kind", "reason"]
+)
+FAILED_WRITES = Counter(
+    "slackwater_failed_writes", "Writes to the API server that failed, conflicts aside.", ["action"]
+)
+PASS_SECONDS = Histogram("slackwater_pass_seconds", "The time that one snapshot, decision and action took.")
+
+
+def record(snapshot: Snapshot, plan: Plan) -> None:
+    for resource, (_, scale) in _UNITS.items():
+        for gauges in (_RECLAIMED, _OFFERED, _BORROWED):
+            gauges[resource].clear()
+        for name, node in plan.nodes.items():
+            _RECLAIMED[resource].labels(name).set(
+                sum(sizing.reclaimed(resource) for sizing in node.sizings) / scale
+            )
+            _OFFERED[resource].labels(name).set(node.offered[resource] / scale)
+            _BORROWED[resource].labels(name).set(borrowed(snapshot.active_pods_on[name], resource) / scale)
+
+    decisions: Tally[tuple[str, str, str]] = Tally()
+    for sizing in plan.sizings:
+        for request in sizing.requests:
+            decisions["resize", request.resource, request.reason] += 1
+            decisions["lend", request.resource, offer_of(request, sizing, snapshot.settings.mode).reason] += 1
+    for node in plan.nodes.values():
+        decisions.update(("lend", "gpuMemory", lender.offer.reason) for lender in node.gpu_lenders)
+    _DECISIONS.clear()
+    for labels, count in decisions.items():
+        _DECISIONS.labels(*labels).set(count)
+
+    _BLOCKED.set(sum(bool(sizing.blocked) for sizing in plan.sizings))
+    phases = Tally(job.status.phase for job in plan.jobs)
+    for phase in Phase:
+        _JOBS.labels(phase).set(phases[phase])

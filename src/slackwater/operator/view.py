@@ -1,0 +1,92 @@
+"""What the operator knows of the cluster."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+from slackwater.api import crds
+from slackwater.api.config import ConfigSpec, Mode
+from slackwater.api.names import CONFIG_NAME
+from slackwater.decide.cluster import Config, Job, Ledger, Meta, Policy, Snapshot
+from slackwater.kube import parse
+from slackwater.kube.client import path_of
+from slackwater.kube.store import Store
+from slackwater.kube.watch import Source
+
+
+class View:
+    def __init__(self) -> None:
+        self.changed = asyncio.Event()
+        wake = self.changed.set
+        self.policies: Store[Policy] = Store(partial(parse.custom, crds.POLICY), wake)
+        self.jobs: Store[Job] = Store(partial(parse.custom, crds.FLASH_JOB), wake)
+        self.configs: Store[Config] = Store(partial(parse.custom, crds.CONFIG), wake)
+        self.ledgers: Store[Ledger] = Store(partial(parse.custom, crds.LEDGER), wake)
+        self.pods = Store(parse.pod, wake)
+        self.nodes = Store(parse.node, wake)
+        self._namespaces = Store(parse.named, wake)
+        self._controllers = {
+            kind: Store(parse.named, wake) for kind in ("replicasets", "deployments", "statefulsets")
+        }
+        self._hpas = Store(parse.hpa, wake)
+        self._vpas = Store(parse.vpa, wake)
+        self._quotas = Store(parse.quota, wake)
+        self._limit_ranges = Store(parse.limit_range, wake)
+        self._last_ledgers: dict[str, Ledger] = {}
+
+        self.fed_by_kopf = {
+            kind.plural: Source(path_of(kind), store)
+            for kind, store in (
+                (crds.POLICY, self.policies),
+                (crds.FLASH_JOB, self.jobs),
+                (crds.CONFIG, self.configs),
+            )
+        }
+        self.followed = [
+            Source(path_of(crds.LEDGER), self.ledgers),
+            Source("/api/v1/pods", self.pods),
+            Source("/api/v1/nodes", self.nodes),
+            Source("/api/v1/namespaces", self._namespaces, metadata_only=True),
+            Source("/api/v1/resourcequotas", self._quotas),
+            Source("/api/v1/limitranges", self._limit_ranges),
+            Source("/apis/autoscaling/v2/horizontalpodautoscalers", self._hpas),
+            Source("/apis/autoscaling.k8s.io/v1/verticalpodautoscalers", self._vpas, optional=True),
+            *(
+                Source(f"/apis/apps/v1/{kind}", store, metadata_only=True)
+                for kind, store in self._controllers.items()
+            ),
+        ]
+
+    @property
+    def whole(self) -> bool:
+        return all(source.store.synced for source in (*self.followed, *self.fed_by_kopf.values()))
+
+    def snapshot(self, now: float, refusals: Mapping[str, str]) -> Snapshot:
+        config = self.configs.get(CONFIG_NAME)
+        return Snapshot(
+            now=now,
+            settings=(config.spec or ConfigSpec(mode=Mode.PAUSED)) if config else ConfigSpec(),
+            pods=tuple(self.pods),
+            nodes={node.meta.name: node for node in self.nodes},
+            ledgers=self._ledgers(),
+            namespaces={namespace.meta.name: namespace for namespace in self._namespaces},
+            policies=tuple(self.policies),
+            jobs=tuple(self.jobs),
+            controllers={each.meta.uid: each for store in self._controllers.values() for each in store},
+            hpas=tuple(self._hpas),
+            vpas=tuple(self._vpas),
+            quotas=tuple(self._quotas),
+            limit_ranges=tuple(self._limit_ranges),
+            refusals=refusals,
+        )
+
+    def _ledgers(self) -> dict[str, Ledger]:
+        """A ledger that someone has deleted is remembered, with no UID, until it is written again."""
+        remembered = {
+            name: replace(ledger, meta=Meta(name), status=None)
+            for name, ledger in self._last_ledgers.items()
+            if ledger.spec and self.nodes.get(name)
+        }
+        self._last_ledgers = remembered | {ledger.meta.name: ledger for ledger in self.ledgers}
+        return self._last_ledgers
