@@ -28,6 +28,8 @@ spec:
           imagePullPolicy: IfNotPresent
           args: [operator]
           env:
+            - name: POD_ID  # Kopf's name for itself; without one it looks up a user that does not exist
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
             - name: POD_UID  # to find its own image, which restore pods use too
               valueFrom: {fieldRef: {fieldPath: metadata.uid}}
           ports:

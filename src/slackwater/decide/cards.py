@@ -60,8 +60,8 @@ def moves_on(card: Card, tenants: Sequence[Tenant]) -> Moves:
     # A suspended job can start another CUDA process, and a suspension can have been cut short.
     suspend = [t for t in tenants if t.parked is not None and t.used and not (t.leaving or t.returning)]
     spare += sum(tenant.used for tenant in suspend)
-    within_loan_last = sorted(present[::-1], key=lambda tenant: tenant.used <= tenant.loan)
-    for tenant in within_loan_last:
+    # Those above their loan go first, then the newest.
+    for tenant in reversed(sorted(present, key=lambda tenant: tenant.used > tenant.loan)):  # noqa: C413
         if spare < 0 and not tenant.returning:
             suspend.append(tenant)
             spare += tenant.claim

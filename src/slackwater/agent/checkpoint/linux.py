@@ -56,7 +56,6 @@ def attach(clone: int, target: Path) -> None:
         _libc.syscall(_SYS_MOVE_MOUNT, clone, b"", _AT_FDCWD, bytes(target), _MOVE_MOUNT_F_EMPTY_PATH),
         "move_mount",
     )
-    _checked(_libc.mount(None, bytes(target), None, ctypes.c_ulong(_MS_PRIVATE), None), "make private")
 
 
 def mount_fresh(filesystem: str, target: Path) -> None:

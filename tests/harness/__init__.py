@@ -1,0 +1,1 @@
+"""What the cluster tests and the demo share: an API client, object builders and workloads."""

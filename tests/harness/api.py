@@ -1,0 +1,125 @@
+"""Plain dictionaries in and out of the cluster, through the official client."""
+
+import json
+import re
+from contextlib import contextmanager
+
+import kubernetes
+from kubernetes.client import ApiException
+from kubernetes.dynamic import DynamicClient
+
+from slackwater.api.names import API_VERSION
+from slackwater.api.quantities import parse_amount
+from tests.harness import objects
+from tests.harness.waiting import eventually
+
+SYSTEM = "slackwater-system"
+_VERSIONS = {
+    **dict.fromkeys(["ReclamationPolicy", "ReclamationConfig", "FlashJob", "NodeLedger"], API_VERSION),
+    **dict.fromkeys(["Deployment", "DaemonSet"], "apps/v1"),
+}
+_NOWHERE = "slackwater.dev/stopped-by-a-test"
+
+
+class Api:
+    def __init__(self, cluster):
+        self.cluster = cluster
+        self._client = DynamicClient(kubernetes.config.new_client_from_config(str(cluster.kubeconfig)))
+
+    def create(self, body, namespace=None):
+        return self._send("POST", self._path(body["kind"], namespace, version=body["apiVersion"]), body)
+
+    def get(self, kind, name, namespace=None):
+        return self._send("GET", self._path(kind, namespace, name))
+
+    def list(self, kind, namespace=None, labels=None):
+        return self._send("GET", self._path(kind, namespace), label_selector=labels)["items"]
+
+    def patch(self, kind, name, patch, namespace=None, subresource=""):
+        style = "strategic-merge" if kind == "Pod" else "merge"
+        path = self._path(kind, namespace, name) + subresource
+        return self._send("PATCH", path, patch, content_type=f"application/{style}-patch+json")
+
+    def delete(self, kind, name, namespace=None):
+        try:
+            self._send("DELETE", self._path(kind, namespace, name))
+        except ApiException as error:
+            if error.status != 404:
+                raise
+
+    def text(self, path):
+        return self._client.request("GET", path, serialize=False).data.decode()
+
+    def published(self, node, resource):
+        return parse_amount(resource, self.get("Node", node)["status"]["allocatable"].get(resource, 0))
+
+    def system_pods(self, component, node=None):
+        pods = self.list("Pod", SYSTEM, f"app.kubernetes.io/component={component}")
+        return [pod for pod in pods if node in (None, pod["spec"].get("nodeName"))]
+
+    def scrape(self, component, node=None, path="metrics"):
+        name = self.system_pods(component, node)[0]["metadata"]["name"]
+        return self.text(f"/api/v1/namespaces/{SYSTEM}/pods/{name}:8080/proxy/{path}")
+
+    def metric(self, component, series, node=None):
+        found = re.search(rf"^{re.escape(series)} (\S+)$", self.scrape(component, node), re.MULTILINE)
+        return float(found[1]) if found else 0
+
+    @contextmanager
+    def configured(self, **spec):
+        """An administrator's own ReclamationConfig is put back afterwards."""
+        earlier = [config["spec"] for config in self.list("ReclamationConfig")]
+        self.delete("ReclamationConfig", "default")
+        self.create(objects.config(**spec))
+        try:
+            eventually(
+                lambda: self.get("ReclamationConfig", "default")["status"], "the settings are in force"
+            )
+            yield
+        finally:
+            self.delete("ReclamationConfig", "default")
+            for own in earlier:
+                self.create(objects.config(**own))
+
+    @contextmanager
+    def operator_stopped(self):
+        self.patch("Deployment", "slackwater-operator", {"spec": {"replicas": 0}}, SYSTEM)
+        try:
+            eventually(lambda: not self.system_pods("operator"), "the operator is gone")
+            yield
+        finally:
+            self.patch("Deployment", "slackwater-operator", {"spec": {"replicas": 1}}, SYSTEM)
+            self.await_ready("operator", 1)
+
+    @contextmanager
+    def agents_stopped(self):
+        def select(value):
+            patch = {"spec": {"template": {"spec": {"nodeSelector": {_NOWHERE: value}}}}}
+            self.patch("DaemonSet", "slackwater-agent", patch, SYSTEM)
+
+        count = len(self.system_pods("agent"))
+        select("true")
+        try:
+            eventually(lambda: not self.system_pods("agent"), "the agents are gone")
+            yield
+        finally:
+            select(None)
+            self.await_ready("agent", count)
+
+    def await_ready(self, component, count):
+        def ready():
+            pods = [pod for pod in self.system_pods(component) if "deletionTimestamp" not in pod["metadata"]]
+            return sum(pod["status"]["containerStatuses"][0]["ready"] for pod in pods) == count
+
+        eventually(ready, f"the {component} is ready", timeout=90)
+
+    def _path(self, kind, namespace, name=None, version=None):
+        resource = self._client.resources.get(api_version=version or _VERSIONS.get(kind, "v1"), kind=kind)
+        return resource.path(name=name, namespace=namespace)
+
+    def _send(self, method, path, body=None, **options):
+        return json.loads(self._client.request(method, path, body, serialize=False, **options).data)
+
+
+def condition(body, kind):
+    return {each["type"]: each for each in body["status"]["conditions"]}[kind]
