@@ -9,10 +9,10 @@ PYTEST_FLAGS ?=
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo test test-all lint unit cluster up down crds lock preflight compiler bootstrapper
+.PHONY: help demo test test-all test-v2 lint unit cluster up down crds lock preflight compiler bootstrapper emulator
 
 help: ## List these targets
-	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 12
+	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 12
 
 demo: up ## Start the local cluster and play the four scenes
 	$(PYTHON) -m tests.demo
@@ -20,7 +20,10 @@ demo: up ## Start the local cluster and play the four scenes
 test: preflight lint unit cluster ## Run the linters, the unit tests and the cluster tests
 
 test-all: PYTEST_FLAGS += --all
-test-all: test ## The same, with every case of the long fault matrices
+test-all: test test-v2 ## The same, with every case of the long fault matrices, and test-v2
+
+test-v2: $(VENV) compiler bootstrapper emulator ## Test the agent on cgroup v2, in a virtual machine
+	$(PYTHON) -m tests.vm $(filter-out --all,$(PYTEST_FLAGS))
 
 lint: $(VENV) ## Run ruff, mypy and import-linter
 	.venv/bin/ruff check
@@ -78,3 +81,6 @@ compiler:
 bootstrapper:
 	@command -v mmdebstrap >/dev/null && [ -e /usr/share/keyrings/debian-archive-trixie-stable.gpg ] \
 		|| $(call apt_install,mmdebstrap debian-archive-keyring)
+
+emulator:
+	@command -v qemu-system-x86_64 >/dev/null && [ -x /sbin/mkfs.ext4 ] || $(call apt_install,qemu-system-x86 e2fsprogs)

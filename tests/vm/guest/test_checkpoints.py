@@ -1,0 +1,98 @@
+"""The agent carries a job from pod to pod on cgroup v2, whoever the job runs as."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from slackwater.agent.processes import status_of
+from slackwater.api.ledger import RunState
+from slackwater.api.reasons import Reason
+from slackwater.decide.flash_pod import PLACEHOLDER_DIRECTORY
+from tests.vm.guest.agent import Agent, job_pod
+from tests.vm.guest.oci import RESTRICTED, ROOT
+from tests.vm.guest.pods import SCRATCH
+
+JOB = Path(__file__).with_name("job.py").read_text()
+RIGHTS = ("Uid", "Gid", "Groups", "CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb", "NoNewPrivs", "Seccomp")
+
+
+def start_job(pod, security):
+    writable = [SCRATCH, "/dev/shm", *([] if security.restricted else ["/opt"])]
+    return pod.start("python3", "-c", JOB, *writable, security=security)
+
+
+def start_placeholder(pod, security):
+    return pod.start(f"{PLACEHOLDER_DIRECTORY}/placeholder", "wait", security=security, placeholder=True)
+
+
+def rights(pid):
+    status = status_of(pid)
+    return {key: status[key] for key in RIGHTS}
+
+
+def surroundings(pid):
+    namespaces = {kind: Path(f"/proc/{pid}/ns/{kind}").readlink() for kind in ("cgroup", "net", "ipc", "uts")}
+    return namespaces | {
+        name: Path(f"/proc/{pid}/{name}").read_text() for name in ("cgroup", "oom_score_adj")
+    }
+
+
+@pytest.mark.parametrize(
+    ("security", "layout"),
+    [pytest.param(RESTRICTED, "systemd", id="restricted"), pytest.param(ROOT, "cgroupfs", id="root")],
+)
+def test_a_job_resumes_as_the_same_process_twice(new_pod, tmp_path, security, layout):
+    agent, pod = Agent(tmp_path), new_pod(layout)
+    container = start_job(pod, security)
+    first, job = json.loads(container.await_line()), job_pod(pod, container)
+    first_rights = rights(container.pid)
+    assert first_rights["Uid"] == [str(security.uid)] * 4
+    assert first["filtered"] == ("/" in first["read_only"]) == security.restricted
+    assert first["masked"]
+
+    for step in (2, 3):
+        report = agent.suspend(job)
+        assert report.state == RunState.CHECKPOINTED, report.message
+        assert container.exit_code() == -signal.SIGKILL
+        assert not job.all_pids()
+
+        pod = new_pod(layout)
+        container = start_placeholder(pod, security)
+        job, limit = job_pod(pod, container, restore_from=job.uid), step * 128 << 20
+        job.main().limit_memory(limit)
+        report = agent.restore(job)
+        assert report.state == RunState.RUNNING, report.message
+
+        restored = job.job_process()
+        assert job.main_pids() == {container.pid, restored}
+        assert rights(restored) == first_rights
+        assert surroundings(restored) == surroundings(container.pid)
+
+        os.kill(container.pid, signal.SIGUSR1)
+        steps = [str(each) for each in range(1, step + 1)]
+        assert json.loads(container.await_line()) == first | {
+            "step": step,
+            "diaries": [[steps, *ownership] for _, *ownership in first["diaries"]],
+            "memory_limit": f"{limit}\n",
+            "hosts": f"127.0.0.1 {pod.uid}\n",
+        }
+        assert container.stderr.lines() == [f"step {step}"]
+
+    os.kill(container.pid, signal.SIGTERM)
+    assert container.exit_code() == 7
+    assert container.stderr.lines()[-1] == "terminated"
+
+
+def test_a_root_job_is_not_restored_into_a_restricted_pod(new_pod, tmp_path):
+    agent, old, new = Agent(tmp_path), new_pod(), new_pod()
+    container = start_job(old, ROOT)
+    container.await_line()
+    assert agent.suspend(job_pod(old, container)).state == RunState.CHECKPOINTED
+
+    report = agent.restore(job_pod(new, start_placeholder(new, RESTRICTED), restore_from=old.uid))
+
+    assert (report.state, report.reason) == (RunState.STOPPED, Reason.RESTORE_FAILED)
+    assert report.message.endswith("user, capabilities, privilege escalation, seccomp filter")
