@@ -45,6 +45,10 @@ def take_step(container):
     container.await_line(done + 1)
 
 
+def is_stopped(pid):
+    return "T (stopped)" in Path(f"/proc/{pid}/status").read_text()
+
+
 def process_cpu_seconds(pid):
     return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
 
@@ -72,14 +76,16 @@ def test_cpu_seconds_follow_the_containers_own_load(new_pod):
     measured = [cgroup_of(pod), *(cgroup_of(pod).container(each.id) for each in (busy, pod.pause))]
 
     def readings():
+        os.kill(busy.pid, signal.SIGSTOP)
+        wait_until(lambda: is_stopped(busy.pid), "the load has stopped")
         return [process_cpu_seconds(busy.pid), *(cgroup.cpu_seconds() for cgroup in measured)]
 
     before = readings()
+    os.kill(busy.pid, signal.SIGCONT)
     wait_until(lambda: process_cpu_seconds(busy.pid) > before[0] + 1, "the load has used a CPU second")
-    os.kill(busy.pid, signal.SIGSTOP)
     used, *seen = (after - then for then, after in zip(before, readings(), strict=True))
 
-    assert seen == pytest.approx([used, used, 0], abs=0.2)
+    assert seen == pytest.approx([used, used, 0], abs=0.05)
 
 
 def test_the_working_set_follows_memory_and_leaves_out_idle_page_cache(new_pod):
@@ -107,31 +113,24 @@ def test_a_cpu_limit_throttles_and_can_be_raised_again(new_pod):
     pod.start(*SPIN).await_line()
     cgroup = cgroup_of(pod)
 
-    def over_twenty_periods():
-        """The millicores used, and how many periods were cut short. Both are by the kernel's own count."""
+    def counters():
+        return [counter(pod.cgroup / "cpu.stat", key) for key in ("nr_periods", "usage_usec", "nr_throttled")]
 
-        def counters():
-            keys = ("nr_periods", "usage_usec", "nr_throttled")
-            return [counter(pod.cgroup / "cpu.stat", key) for key in keys]
-
+    def runs_at(least, most, *, throttled):
+        """In millicores, over twenty of the kernel's periods. A busy host can spoil one such stretch."""
         before = counters()
         wait_until(lambda: counters()[0] >= before[0] + 20, "twenty periods have passed")
-        periods, used, throttled = (after - then for then, after in zip(before, counters(), strict=True))
-        return used / periods / 100, throttled
+        periods, used, cut_short = (after - then for then, after in zip(before, counters(), strict=True))
+        return least < used / periods / 100 < most and bool(cut_short) == throttled
 
     cgroup.limit_cpu(SMALLEST_CPU)
     assert (pod.cgroup / "cpu.max").read_text() == "1000 100000\n"
 
     cgroup.limit_cpu(100)
-    limited, throttled = over_twenty_periods()
-    assert limited < 150
-    assert throttled > 0
+    wait_until(lambda: runs_at(70, 130, throttled=True), "the pod is held to its limit")
 
     cgroup.limit_cpu(2000)
-    over_twenty_periods()  # A period that was under way may still count as throttled.
-    raised, throttled = over_twenty_periods()
-    assert raised > 150
-    assert throttled == 0
+    wait_until(lambda: runs_at(200, 2000, throttled=False), "the pod runs freely")
 
 
 @pytest.mark.parametrize("limited", ["before", "after"])
@@ -162,9 +161,6 @@ def test_a_signal_reaches_all_of_a_container_and_nothing_else(new_pod):
     cgroup = cgroup_of(pod).container(container.id)
     assert cgroup.pids() == {container.pid, child}
     assert cgroup_of(pod).pids() == {container.pid, child, pod.pause.pid}
-
-    def is_stopped(pid):
-        return "T (stopped)" in Path(f"/proc/{pid}/status").read_text()
 
     cgroup.signal(signal.SIGSTOP)
     wait_until(lambda: is_stopped(container.pid) and is_stopped(child), "both processes are stopped")
