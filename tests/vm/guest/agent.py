@@ -1,9 +1,11 @@
 """The agent's checkpoint steps, fed with what the API server and the operator would tell them."""
 
 import asyncio
+import os
 
 from slackwater.agent.cgroups import Cgroups
 from slackwater.agent.checkpoint.images import Images
+from slackwater.agent.checkpoint.linux import in_child
 from slackwater.agent.checkpoint.steps import Steps
 from slackwater.agent.gpu.parking import Parking
 from slackwater.agent.job_pod import JobPod
@@ -12,7 +14,10 @@ from slackwater.api.config import TakeBackSettings
 from slackwater.api.ledger import RunOrder
 from slackwater.api.reasons import Reason
 from slackwater.decide.cluster import Container, Meta, Pod
-from tests.vm.guest.pods import CGROUP_ROOT, SCRATCH
+from tests.testbed.steps import run
+from tests.vm.guest.pods import CGROUP_ROOT, PODS, SCRATCH
+
+_OWN_CGROUP = CGROUP_ROOT / "agent"
 
 
 def job_pod(sandbox, container, restore_from=None):
@@ -28,22 +33,40 @@ def job_pod(sandbox, container, restore_from=None):
 
 
 class Agent:
-    """Each step gives the report that the operator would get."""
+    """Takes each step in a new process, and gives the report that the operator would get.
 
-    def __init__(self, state_dir):
-        self._journal = Journal(state_dir / "journal.json", lambda: None)
-        self._images = Images(state_dir)
-        self._steps = Steps(self._journal, self._images, Parking(self._journal))
+    That process has its own cgroup and mount namespace, as in the agent's privileged container. Whether
+    such a container also gets a cgroup namespace is up to the runtime.
+    """
+
+    def __init__(self, state_dir, *, cgroup_namespace=False):
+        self._state_dir = state_dir
+        self._namespaces = os.CLONE_NEWNS | (os.CLONE_NEWCGROUP if cgroup_namespace else 0)
 
     def suspend(self, job):
-        return self._take(job, self._steps.suspend(job, Reason.SUSPEND_REQUESTED, TakeBackSettings()))
+        return self._take(job, lambda steps: steps.suspend(job, Reason.SUSPEND_REQUESTED, TakeBackSettings()))
 
     def restore(self, job):
-        return self._take(job, self._steps.restore(job))
+        return self._take(job, lambda steps: steps.restore(job))
 
     def _take(self, job, step):
-        asyncio.run(step)
+        images = Images(self._state_dir)
+
+        def as_agent():
+            _OWN_CGROUP.mkdir(exist_ok=True)
+            (_OWN_CGROUP / "cgroup.procs").write_text("0")
+            os.unshare(self._namespaces)
+            # The agent's file tree does not have the node's containers in it.
+            run("mount", "--make-rprivate", "/")
+            run("mount", "-t", "tmpfs", "empty", PODS)
+            journal = self._journal()
+            asyncio.run(step(Steps(journal, images, Parking(journal))))
+
+        assert in_child(as_agent) == 0
         # Only a failure leaves CRIU's log, and the disk ends with the virtual machine.
-        for log in self._images.logs(job.uid).glob("*.log"):
+        for log in images.logs(job.uid).glob("*.log"):
             print(log.read_text(errors="replace")[-4000:])
-        return self._journal.get(job.uid)
+        return self._journal().get(job.uid)
+
+    def _journal(self):
+        return Journal(self._state_dir / "journal.json", lambda: None)

@@ -14,7 +14,7 @@ from tests.vm.guest import oci
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 SCRATCH = "/scratch"
-_STATE = Path("/var/lib/pods")
+PODS = Path("/var/lib/pods")
 _POD_CGROUPS = {
     ("systemd", Qos.GUARANTEED): "kubepods.slice/kubepods-pod{}.slice",
     ("systemd", Qos.BURSTABLE): "kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{}.slice",
@@ -30,7 +30,7 @@ class Sandbox:
         self.uid, self.layout, self.qos = str(uuid.uuid4()), layout, qos
         spelled = self.uid.replace("-", "_") if layout == "systemd" else self.uid
         self.cgroup = CGROUP_ROOT / _POD_CGROUPS[layout, qos].format(spelled)
-        self.directory = _STATE / self.uid
+        self.directory = PODS / self.uid
         self.pause = Container(self, ["catatonit", "-P"], oci.Security(uid=65535), [], None)
 
     def start(self, *argv, security=oci.ROOT, placeholder=False):

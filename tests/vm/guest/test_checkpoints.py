@@ -96,3 +96,17 @@ def test_a_root_job_is_not_restored_into_a_restricted_pod(new_pod, tmp_path):
 
     assert (report.state, report.reason) == (RunState.STOPPED, Reason.RESTORE_FAILED)
     assert report.message.endswith("user, capabilities, privilege escalation, seccomp filter")
+
+
+def test_an_agent_in_a_cgroup_namespace_of_its_own_can_restore(new_pod, tmp_path):
+    agent, old, new = Agent(tmp_path, cgroup_namespace=True), new_pod(), new_pod()
+    container = start_job(old, RESTRICTED)
+    container.await_line()
+    assert agent.suspend(job_pod(old, container)).state == RunState.CHECKPOINTED
+    placeholder = start_placeholder(new, RESTRICTED)
+    job = job_pod(new, placeholder, restore_from=old.uid)
+
+    report = agent.restore(job)
+
+    assert report.state == RunState.RUNNING, report.message
+    assert surroundings(job.job_process()) == surroundings(placeholder.pid)

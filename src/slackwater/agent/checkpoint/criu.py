@@ -131,6 +131,9 @@ def _criu(
     ]
 
     def become_criu() -> None:
+        if cgroups:
+            # Some runtimes give the agent a cgroup namespace, and cgroup v2 lets no process out of one.
+            linux.enter(linux.open_namespace(1, "cgroup"))
         for entrance in cgroups:
             Path(entrance).write_text("0")
         if action == "restore":
