@@ -65,15 +65,27 @@ def _target_key(scaler: Autoscaler) -> tuple[str, str, str]:
 
 
 def _near_quota(snapshot: Snapshot) -> set[tuple[str, str]]:
-    freed: Counter[tuple[str, str]] = Counter()
-    for node in snapshot.ledgers:
-        for owner in snapshot.grants(node).owners.values():
-            for grant in owner.containers.values():
-                for resource, record in grant.resized.items():
-                    freed[owner.pod.partition("/")[0], resource] += record.original - record.asked
+    """Counted from the pods, since a quota's own figure lags behind each resize."""
+    limited = {quota.meta.namespace for quota in snapshot.quotas}
+    originals: Counter[tuple[str, str]] = Counter()
+    for pod in snapshot.pods:
+        if pod.meta.namespace in limited and not pod.ended:
+            for resource in Resource:
+                originals[pod.meta.namespace, resource] += _original_request(pod, resource, snapshot)
     return {
-        (quota.meta.namespace, resource)
+        (quota.meta.namespace, name)
         for quota in snapshot.quotas
-        for resource, hard in quota.hard.items()
-        if quota.used.get(resource, 0) + freed[quota.meta.namespace, resource] > NEAR_QUOTA_SHARE * hard
+        for name, hard in quota.hard.items()
+        if max(quota.used.get(name, 0), originals[quota.meta.namespace, name]) > NEAR_QUOTA_SHARE * hard
     }
+
+
+def _original_request(pod: Pod, resource: Resource, snapshot: Snapshot) -> int:
+    owner = snapshot.grants(pod.node).owners.get(pod.uid)
+
+    def original(container: Container) -> int:
+        grant = owner.containers.get(container.name) if owner else None
+        record = grant.resized.get(resource) if grant else None
+        return record.original if record else container.requests.get(resource, 0)
+
+    return max(pod.request(resource), pod.total(original) + pod.overhead.get(resource, 0))
