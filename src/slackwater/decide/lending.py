@@ -51,7 +51,7 @@ def spare_loans(sizings: Sequence[Sizing], pods: Sequence[Pod]) -> list[Sizing]:
         return list(sizings)
     for sizing in sizings:
         for request in sizing.requests:
-            if may_lend(request, sizing):
+            if may_lend(request, sizing) and not sizing.pod.meta.deleting:
                 unlent[request.resource] += _slack(request, request.current)
 
     def limited(request: Request, sizing: Sizing) -> Request:
