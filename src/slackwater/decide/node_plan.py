@@ -35,7 +35,7 @@ def plan_node(name: str, terms: Mapping[str, Terms], snapshot: Snapshot, holds: 
     """`terms` has the opted-in pods, by UID."""
     pods, grants, report = snapshot.active_pods_on[name], snapshot.grants(name), snapshot.report(name)
     owners = [pod for pod in pods if pod.uid in terms or pod.uid in grants.owners]
-    short = any(pod.resize_pending for pod in owners)
+    short = any(pod.resize_pending.startswith("Deferred") for pod in owners)
     sizings = lending.spare_loans(
         [
             size_pod(p, terms.get(p.uid), grants.owners.get(p.uid), snapshot, holds, room_is_short=short)
