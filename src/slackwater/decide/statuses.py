@@ -42,15 +42,16 @@ def policy_status(
         (sizing, request, offer_of(request, sizing, mode))
         for sizing in sorted(sizings, key=lambda sizing: (not sizing.blocked, sizing.pod.meta.name))
         for request in sizing.requests
-        if request.resource in (*resized, *lent)
+        if request.resource in (*resized, *lent) and not sizing.pod.meta.deleting
     ]
     resize_reasons = [
         _own(request.reason, spec, mode) for _, request, _ in rows if request.resource in resized
     ]
     lend_reasons = [_own(offer.reason, spec, mode) for _, request, offer in rows if request.resource in lent]
     # With nothing to say about any pod, this is why.
-    idle = Reason.RELEASED if mode == Mode.RELEASE else Reason.NO_PODS
-    no_card = idle if mode == Mode.RELEASE or not pods else _why_no_card(sizings)
+    unseen = not sizings and any(not pod.meta.deleting for pod in pods)
+    idle = Reason.RELEASED if mode == Mode.RELEASE else Reason.NO_DATA if unseen else Reason.NO_PODS
+    no_card = idle if mode == Mode.RELEASE or not sizings else _why_no_card(sizings)
     findings = [
         _readiness(policy, pods),
         _summary("Resizing", resize_reasons, _RESIZING, idle if resized else Reason.DISABLED),
