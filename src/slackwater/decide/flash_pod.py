@@ -6,7 +6,7 @@ from typing import Any
 
 from slackwater.api.base import Json
 from slackwater.api.config import GpuSettings
-from slackwater.api.flashjob import Capacity, CheckpointMode, FlashJobSpec, FlashJobStatus
+from slackwater.api.flashjob import Capacity, CheckpointMode, FlashJobSpec, FlashJobStatus, SavedImage
 from slackwater.api.names import API_VERSION, FLASH_JOB_LABEL, Resource
 from slackwater.api.quantities import format_amount, parse_amount
 from slackwater.decide.cluster import Meta
@@ -22,7 +22,7 @@ def template_problem(spec: FlashJobSpec) -> str:
     """What the schema cannot catch. The API server checks the rest when the pod is created."""
     try:
         return next(_problems(spec), "")
-    except (TypeError, AttributeError, KeyError) as error:
+    except (TypeError, AttributeError, LookupError) as error:
         return f"spec.template is not a pod template: a field has the wrong form or is missing ({error})"
 
 
@@ -44,13 +44,17 @@ def _problems(spec: FlashJobSpec) -> Iterator[str]:
         for index, container in enumerate(pod.get(key) or ()):
             for problem in _container_problems(container, spec, is_init=key == "initContainers"):
                 yield f"{where}.{key}[{index}].{problem}"
-    _pin(copy.deepcopy(pod), "")  # An affinity of the wrong form must fail now, not when the job resumes.
+    # A field of the wrong form must fail now, not when the job resumes.
+    saved = SavedImage(id="", node_name="", container_image="", work_seconds=0)
+    build_pod(Meta(""), spec, FlashJobStatus(node_name="any", image=saved), GpuSettings(), "")
     if any(volume["name"] == PLACEHOLDER_VOLUME for volume in pod.get("volumes") or ()):
         yield f"{where}.volumes: the name {PLACEHOLDER_VOLUME} is reserved"
 
 
 def _container_problems(container: Json, spec: FlashJobSpec, *, is_init: bool) -> Iterator[str]:
     transparent = spec.checkpoint.mode == CheckpointMode.TRANSPARENT
+    if container.get("name") == PLACEHOLDER_VOLUME:
+        yield f"name: {PLACEHOLDER_VOLUME} is reserved"
     for field in ("restartPolicy",) if is_init else ("tty", "stdin", "restartPolicy"):
         if transparent and container.get(field):
             yield f"{field} cannot be checkpointed; remove it, or set checkpoint.mode: Disabled"
