@@ -38,6 +38,12 @@ class Placer:
         for job in snapshot.jobs:
             if job.status and job.status.run and (loan := job.status.run.loan):
                 self._on_loan[loan.card] += loan.memory
+        # A job whose status cannot be read may be running. Its loan is still in its node's ledger.
+        unreadable = {job.meta.path for job in snapshot.jobs if job.problem and not job.status}
+        for name in snapshot.ledgers:
+            for order in snapshot.grants(name).runs.values():
+                if order.loan and order.job in unreadable:
+                    self._on_loan[order.loan.card] += order.loan.memory
 
     def place(self, namespace: str, spec: FlashJobSpec, image: SavedImage | None) -> Place | NoPlace:
         if spec.gpu:
@@ -53,7 +59,9 @@ class Placer:
     def still_lent(self, loan: Loan, namespace: str) -> bool:
         plan = self._nodes.get(loan.node_name)
         return any(
-            lender.container.id == loan.owner_container_id and lender.admits(namespace, self._snapshot)
+            lender.container.id == loan.owner_container_id
+            and lender.container.running
+            and lender.admits(namespace, self._snapshot)
             for lender in (plan.gpu_lenders if plan else ())
         )
 
@@ -86,6 +94,7 @@ class Placer:
             for lender in plan.gpu_lenders:
                 if (
                     lender.offer.offered
+                    and lender.container.running
                     and not lender.pod.meta.deleting
                     and lender.admits(namespace, self._snapshot)
                 ):
