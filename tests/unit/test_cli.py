@@ -1,0 +1,54 @@
+"""What the command says outside a cluster."""
+
+import os
+import subprocess
+import sys
+from importlib.metadata import version
+from pathlib import Path
+
+import pytest
+
+from slackwater.cli.main import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["slackwater", *arguments])
+        try:
+            code = main()
+        except SystemExit as stop:
+            code = stop.code
+        return code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        (["--version"], 0, f"slackwater {version('slackwater')}"),
+        ([], 2, "required: COMMAND"),
+        (["agent"], 2, "required: --node"),
+        (["operator", "--port", "http"], 2, "--port"),
+        (["agent", "--node", "node-1"], 1, "slackwater: this is not a pod with a service account token"),
+    ],
+)
+def test_the_answer_is_a_message_and_an_exit_code(run, arguments, code, words):
+    answered, output = run(*arguments)
+    assert answered == code
+    assert words in output
+
+
+def test_the_operator_asks_for_a_kubeconfig_in_one_line(tmp_path):
+    # A process of its own, since the Kubernetes client reads KUBECONFIG when it is imported.
+    environment = {"PATH": os.defpath, "HOME": str(tmp_path), "KUBECONFIG": str(tmp_path / "config")}
+    command = [Path(sys.executable).with_name("slackwater"), "operator", "--image", "example/slackwater"]
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
+    (line,) = ended.stderr.splitlines()
+    assert ended.returncode == 1
+    assert line.startswith("slackwater: cannot read a kubeconfig (set KUBECONFIG)")
