@@ -1,0 +1,116 @@
+"""Measuring owners."""
+
+import pytest
+
+from slackwater.agent.cgroups import Cgroups
+from slackwater.agent.histories import Histories
+from slackwater.agent.meter import Measurement, Meter
+from slackwater.api.ledger import Owner, Usage
+from slackwater.api.quantities import MIB
+from slackwater.kube import parse
+from tests.unit import builders as a
+from tests.unit.cgroup_trees import UID, Tree
+
+WARMUP = 10
+POD = parse.pod(a.pod(metadata={"uid": UID}))
+GRANTS = {"main": {"lends": {"cpu": {"floor": 100}}}}
+OWNER = Owner(pod="shop/web", strategy="Balanced", warmup_seconds=WARMUP, containers=GRANTS)
+
+
+class Node:
+    def __init__(self, directory) -> None:
+        self.tree, self.history_file = Tree(directory / "cgroup"), directory / "history.json"
+        self.path = self.tree.container(a.container_id("web"))
+        self.now = self.cpu_seconds = 0.0
+        self.tree.put(self.path)
+        self.start_agent()
+
+    def start_agent(self) -> None:
+        self.histories = Histories(self.history_file)
+        self.meter = Meter(Cgroups(self.tree.root), self.histories)
+        self.first = self.sample()
+
+    def sample(self) -> Measurement:
+        return self.meter.sample([(POD, OWNER)], self.now)
+
+    def run(self, seconds, millicores=0, memory=MIB, step=1) -> Measurement:
+        self.tree.file(self.path, "memory.current").write_text(str(memory))
+        for _ in range(seconds // step):
+            self.now += step
+            self.cpu_seconds += step * millicores / 1000
+            self.tree.file(self.path, "cpu.stat").write_text(f"usage_usec {round(self.cpu_seconds * 1e6)}")
+            measurement = self.sample()
+        return measurement
+
+
+@pytest.fixture
+def node(tmp_path) -> Node:
+    return Node(tmp_path)
+
+
+def usage(measurement) -> Usage:
+    return measurement.usage[UID]["main"]
+
+
+def test_one_reading_is_not_yet_a_rate(node):
+    assert node.first.usage == {}
+
+
+def test_peaks_are_reported_a_little_above_the_use(node):
+    peak = usage(node.run(3, millicores=400, memory=200 * MIB)).peak
+    assert 400 <= peak["cpu"] <= 430
+    assert 200 * MIB <= peak["memory"] <= 215 * MIB
+
+
+def test_nothing_is_lent_before_the_warm_up_is_over(node):
+    early = node.run(WARMUP - 1)
+    assert (usage(early).history_seconds, early.room["cpu"]) == (0, 0)
+    warm = node.run(1)
+    assert (usage(warm).history_seconds, warm.room) == (WARMUP, {"cpu": 900, "memory": 0})
+
+
+def test_a_gap_in_the_readings_does_not_count_as_warm_up(node):
+    assert usage(node.run(3600, step=3600)).history_seconds == 0
+
+
+def test_a_burst_takes_the_room_at_once_and_hardly_moves_the_peak(node):
+    node.run(WARMUP)
+    burst = node.run(1, millicores=1000)
+    assert burst.room["cpu"] == 0
+    assert usage(burst).peak["cpu"] < 250
+
+
+def test_a_peak_outlasts_a_short_warm_up_and_then_ages_out(node):
+    node.run(1, memory=500 * MIB)
+    assert usage(node.run(2 * WARMUP)).peak["memory"] >= 500 * MIB
+    assert usage(node.run(2 * WARMUP)).peak["memory"] < 10 * MIB
+
+
+@pytest.mark.parametrize("spoil", [lambda file: file.unlink(), lambda file: file.write_text("garbage")])
+def test_a_container_that_cannot_be_read_is_not_reported_and_lends_nothing(node, spoil):
+    node.run(WARMUP)
+    spoil(node.tree.file(node.path, "memory.current"))
+    node.now += 1
+    assert node.sample() == Measurement({}, {"cpu": 0, "memory": 0})
+
+
+def test_the_next_agent_goes_on_from_the_saved_history(node):
+    before = usage(node.run(WARMUP, millicores=400))
+    node.histories.save()
+    node.start_agent()
+    assert usage(node.run(1)) == before
+
+
+def test_a_damaged_history_means_a_new_warm_up(node):
+    node.run(WARMUP)
+    node.histories.save()
+    node.history_file.write_bytes(node.history_file.read_bytes()[:-5])
+    node.start_agent()
+    assert usage(node.run(1)).history_seconds == 0
+
+
+@pytest.mark.parametrize(("owners", "history"), [({UID}, WARMUP), ({"another"}, 0)])
+def test_history_is_kept_only_for_owners(node, owners, history):
+    node.run(WARMUP)
+    node.histories.keep_only(owners)
+    assert usage(node.run(1)).history_seconds == history
