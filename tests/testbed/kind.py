@@ -51,7 +51,7 @@ def running(config: pytest.Config) -> Iterator[Cluster]:
             kind.load_docker_image(image.name)
         image_id = run("docker", "image", "inspect", "--format={{.Id}}", images.SLACKWATER.name).strip()
         cluster = Cluster.given(kind.kubeconfig_path)
-        install.install(cluster, paths.CHECKOUT / "manifests/base", image_id)
+        install.install(cluster, paths.CHECKOUT / "manifests", image_id)
         yield cluster
     finally:
         if not config.getoption("keep_cluster"):

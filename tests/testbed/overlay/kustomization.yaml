@@ -1,6 +1,6 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - ../../../manifests/base
+  - ../../../manifests
 components:
   - ../../../manifests/components/gpu

@@ -1,7 +1,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
-  - ../../crds
+  - ../crds
   - namespace.yaml
   - operator-rbac.yaml
   - operator.yaml
