@@ -1,7 +1,6 @@
 """The agent's loops: measure, decide, act."""
 
 import asyncio
-import logging
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,11 +28,8 @@ from slackwater.kube.credentials import Credentials, StartupError
 from slackwater.kube.serve import Health, serve, woken
 from slackwater.kube.watch import follow
 
-log = logging.getLogger(__name__)
-
 _ARRIVAL_POLL_SECONDS = 0.02
 _CARD_POLL_SECONDS = 0.1
-_SAVE_SECONDS = 60
 # As the agent is in the node's PID namespace, this is the node's own file tree.
 _NODE_ROOT = Path("/proc/1/root")
 
@@ -65,7 +61,6 @@ class Agent:
         self._checkpoints = availability()
         self._measurement: Measurement | None = None
         self._sampled_at: float | None = None
-        self._saved_at = time.monotonic()
 
     async def protect_owners(self) -> None:
         try:
@@ -128,9 +123,7 @@ class Agent:
         metrics.ROOM[Resource.MEMORY].set(measurement.room[Resource.MEMORY])
         if self._view.grants:
             self._histories.keep_only(self._view.grants.owners)
-        if now - self._saved_at >= _SAVE_SECONDS:
-            self._histories.save()
-            self._saved_at = now
+        self._histories.save_if_due(now)
 
     def _jobs(self) -> list[JobPod]:
         runs = self._view.grants.runs if self._view.grants else {}

@@ -1,6 +1,6 @@
 """From API objects to the slim view. Only what decisions need is kept."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
@@ -25,6 +25,8 @@ from slackwater.decide.cluster import (
     Quota,
     Role,
 )
+
+_LARGEST_AMOUNT = 1 << 62
 
 
 def meta(body: Json) -> Meta:
@@ -157,9 +159,9 @@ def _autoscaler(body: Json, reference: str, requests: Iterable[tuple[str | None,
 
 
 def quota(body: Json) -> Quota:
-    def requests(stated: Json, pick: Any) -> Amounts:
+    def requests(stated: Json, pick: Callable[[Iterable[int]], int]) -> Amounts:
         spellings = {r: [stated[key] for key in (r, f"requests.{r}") if key in stated] for r in Resource}
-        return {r: pick(parse_amount(r, q) for q in found) for r, found in spellings.items() if found}
+        return {r: pick(_amount(r, q) for q in found) for r, found in spellings.items() if found}
 
     hard, used = body.get("spec", {}).get("hard", {}), body.get("status", {}).get("used", {})
     return Quota(meta(body), requests(hard, min), requests(used, max))
@@ -173,7 +175,7 @@ def limit_range(body: Json) -> LimitRange:
     return LimitRange(
         meta(body),
         container_min=_amounts(limits.get("min")),
-        max_limit_ratio={name: parse_amount(Resource.CPU, ratio) / 1000 for name, ratio in ratios.items()},
+        max_limit_ratio={name: _amount(Resource.CPU, ratio) / 1000 for name, ratio in ratios.items()},
     )
 
 
@@ -192,7 +194,15 @@ def custom(kind: Kind, body: Json) -> Custom[Any, Any]:
 
 
 def _amounts(quantities: Json | None) -> Amounts:
-    return {name: parse_amount(name, quantity) for name, quantity in (quantities or {}).items()}
+    return {name: _amount(name, quantity) for name, quantity in (quantities or {}).items()}
+
+
+def _amount(resource: str, quantity: str) -> int:
+    """The API server admits absurd sizes such as 1e999. One must not hide its pod from the agent."""
+    try:
+        return min(parse_amount(resource, quantity), _LARGEST_AMOUNT)
+    except ValueError:
+        return _LARGEST_AMOUNT
 
 
 def _seconds(timestamp: str | None) -> float | None:

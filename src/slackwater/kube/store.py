@@ -47,7 +47,7 @@ class Store(Generic[Item]):
             return
         try:
             self._entries[key] = Entry(uid, version, self._parse(body))
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             log.warning("ignoring %s, which cannot be read: %r", key, error)
             self._entries.pop(key, None)
         self._on_change()

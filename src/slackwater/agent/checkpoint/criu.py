@@ -42,6 +42,9 @@ def checkpoint(pid: int, pids: list[int], scratch_mounts: list[str], image: str,
         raise RuntimeError(
             "CRIU needs CAP_SYS_RESOURCE to save a process that is not root's, and this node lacks it"
         )
+    if not Path(f"/proc/{pid}/ns/user").samefile("/proc/self/ns/user"):
+        # There it could have mounted anything, and its mount table would be the tenant's word.
+        raise RuntimeError("a process in a user namespace of its own cannot be saved")
     table = mounts.parse_mounts(os.fsdecode(Path(f"/proc/{pid}/mountinfo").read_bytes()))
     external = mounts.external_points(table)
     volumes = list(dict.fromkeys([*scratch_mounts, *mounts.scratch_points(table)]))
@@ -53,6 +56,8 @@ def checkpoint(pid: int, pids: list[int], scratch_mounts: list[str], image: str,
         "rights": asdict(Rights.of(pid)),
     }
     with linux.mounts_of(pid):
+        # CRIU often fails to tie a mount to its master on the node again, and the job ends here anyway.
+        linux.make_mounts_private()
         root, *volume_trees = (linux.clone_mount(point) for point in ("/", *volumes))
 
     options = [f"--tree={pid}", "--leave-stopped", f"--ghost-limit={_GHOST_LIMIT}"]
@@ -143,8 +148,16 @@ def _criu(
         os.execvp("criu", command)
 
     if code := linux.in_child(become_criu):
-        errors = re.findall(r"Error \(\S+\): (.*)", log.read_text(errors="replace")) if log.exists() else []
-        raise RuntimeError(f"criu {action} ended with {code}: {'; '.join(errors[:3])} (the node keeps {log})")
+        cause = _cause(log.read_text(errors="replace") if log.exists() else "")
+        raise RuntimeError(f"criu {action} ended with {code}: {cause} (the node keeps {log})")
+
+
+def _cause(log: str) -> str:
+    if "Can't get 1:16 opt" in log:
+        return "the job has a network socket, which CRIU 4.1 cannot save on Linux 6.16 or later"
+    # CRIU tries to raise its own file limit, and goes on if it may not.
+    errors = [error for error in re.findall(r"Error \(\S+\): (.*)", log) if "NOFILE for self" not in error]
+    return "; ".join(errors[:3])
 
 
 if __name__ == "__main__":

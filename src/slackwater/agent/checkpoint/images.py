@@ -1,5 +1,6 @@
 """Checkpoint images on the node's disk. They hold a job's secrets, so only root can read them."""
 
+import contextlib
 import os
 import shutil
 import time
@@ -61,11 +62,13 @@ class Images:
         shutil.rmtree(self._logs / pod_uid, ignore_errors=True)
 
     def unneeded(self, needed: Collection[str]) -> list[Path]:
-        """Only the logs of failures are left by then, and those stay for a week."""
-        images = [path for path in self._images.iterdir() if path.name.removesuffix(_DRAFT) not in needed]
-        return images + [
-            path for path in self._logs.iterdir() if time.time() - path.stat().st_mtime > _LOG_KEEP_SECONDS
-        ]
+        """Images that no job refers to, and old logs. A log outlasts its step only if that failed."""
+        found = []
+        with contextlib.suppress(OSError):  # Something was removed meanwhile; the next look will do.
+            found += [path for path in self._images.iterdir() if path.stem not in needed]
+            too_old = time.time() - _LOG_KEEP_SECONDS
+            found += [path for path in self._logs.iterdir() if path.stat().st_mtime < too_old]
+        return found
 
 
 def _sync(path: Path) -> None:

@@ -65,6 +65,10 @@ def mount_fresh(filesystem: str, target: Path) -> None:
 
 def unshare_mounts() -> None:
     _checked(_libc.unshare(_CLONE_NEWNS), "unshare")
+    make_mounts_private()
+
+
+def make_mounts_private() -> None:
     _checked(_libc.mount(None, b"/", None, ctypes.c_ulong(_MS_REC | _MS_PRIVATE), None), "make private")
 
 

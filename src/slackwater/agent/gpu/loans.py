@@ -58,7 +58,7 @@ class Loans:
         self._view, self._kubelet_dir, self._histories = view, kubelet_dir, histories
         self._journal, self._parking, self._tasks = journal, parking, tasks
         self._sights: dict[str, _Sight] = {}
-        self._started = time.monotonic()
+        self._first_watch: float | None = None
         self._next_driver_attempt: float | None = 0
         self.driver = ""
 
@@ -68,7 +68,7 @@ class Loans:
 
     def ended(self, jobs: Sequence[JobPod]) -> dict[str, Reason]:
         """The jobs whose loans no longer stand. It asks nothing of NVML, which may be hanging."""
-        if time.monotonic() - self._started < _BLIND_SECONDS:
+        if self._first_watch is None or time.monotonic() - self._first_watch < _BLIND_SECONDS:
             return {}
         standing = {
             (uuid, report.owner_container_id)
@@ -83,6 +83,7 @@ class Loans:
         }
 
     async def watch(self, jobs: Sequence[JobPod]) -> None:
+        self._first_watch = self._first_watch or time.monotonic()
         await self._load_driver()
         lenders = self._lenders()
         self._sights = {uuid: sight for uuid, sight in self._sights.items() if uuid in lenders}

@@ -41,7 +41,7 @@ class Parking:
         self._journal.write(job.uid, reason=None, gpu_moving=True)
         try:
             await run_worker(
-                _WORKER, "gpu_restore", {"pids": sorted(job.main_pids())}, _RESTORE_DEADLINE_SECONDS
+                _WORKER, "gpu_restore", {"pids": sorted(job.all_pids())}, _RESTORE_DEADLINE_SECONDS
             )
         except WorkError as error:
             # The driver allows no second attempt.
