@@ -1,5 +1,7 @@
 """A flash job is suspended with CRIU, and resumes in a new pod as the same process."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.harness import objects
@@ -7,6 +9,8 @@ from tests.harness.api import condition
 from tests.harness.space import assert_same_process
 from tests.harness.waiting import eventually
 
+STATE = "/var/lib/slackwater"
+IMAGES = f"{STATE}/images"
 LOCKED_DOWN = {
     "capabilities": {"drop": ["ALL"]},
     "allowPrivilegeEscalation": False,
@@ -42,3 +46,153 @@ def test_a_job_resumes_as_the_same_process_again_and_again(space, node):
     assert (status["exitCode"], status["lostWorkSeconds"], status["nodeName"]) == (0, 0, node)
     assert space.job_pods("job") == [pod]
     assert space.kubectl("logs", pod).endswith("finished\n")
+
+
+def test_files_and_child_processes_come_along(space, node):
+    changes = """
+        rm /etc/debian_version; rm -r /usr/share/doc; mkdir /usr/share/doc; echo new >/usr/share/doc/only
+        ln -s /nowhere /link; echo shared >/dev/shm/file
+        echo scratch >/scratch/file; chmod 640 /scratch/file
+        mkfifo /scratch/ask; secret=remembered
+        while :; do echo $secret >/scratch/ask; sleep 0.2; done &
+        trap 'echo terminated; exit 7' TERM; wait
+    """
+    mounts = [
+        {"name": "scratch", "mountPath": "/scratch"},
+        {"name": "prepared", "mountPath": "/prepared", "readOnly": True},
+    ]
+    prepare = objects.container(
+        "prepare",
+        ["sh", "-c", "echo once >>/prepared/file"],
+        volumeMounts=[{"name": "prepared", "mountPath": "/prepared"}],
+    )
+    pod_fields = {
+        "volumes": [{"name": m["name"], "emptyDir": {}} for m in mounts],
+        "initContainers": [prepare],
+    }
+    job = objects.flash_job(
+        "job",
+        node,
+        ["sh", "-ec", changes],
+        main={"volumeMounts": mounts},
+        pod=pod_fields,
+        capacity="Regular",
+        backoffLimit=0,
+    )
+    space.create(job)
+
+    def inspection():
+        pod = space.await_phase("FlashJob", "job", "Running")["podName"]
+        script = """
+            timeout 2 head -1 /scratch/ask || exit
+            ls /etc/debian_version; ls /usr/share/doc; readlink /link
+            cat /dev/shm/file /scratch/file /prepared/file; stat -c %a /scratch/file
+        """
+        return eventually(lambda: space.run_in(pod, script), "the job's child answers").split()
+
+    expected = ["remembered", "only", "/nowhere", "shared", "scratch", "once", "640"]
+    assert inspection() == expected
+    space.suspend("job")
+    space.patch("FlashJob", "job", suspend=False)
+    assert inspection() == expected
+
+    # The placeholder passes a signal down, and the exit code up.
+    pod = space.job_status("job")["podName"]
+    space.run_in(pod, "kill -TERM 1")
+    status = space.await_phase("FlashJob", "job", "Failed")
+    assert (status["exitCode"], status["restores"]) == (7, 1)
+    assert "terminated" in space.log(pod)
+    assert space.container_status(pod)["state"]["terminated"]["exitCode"] == 7
+
+
+def test_a_failing_program_is_tried_as_often_as_its_backoff_limit_allows(space, node):
+    space.create(
+        objects.flash_job("job", node, ["sh", "-c", "echo oops; exit 3"], capacity="Regular", backoffLimit=1)
+    )
+
+    status = space.await_phase("FlashJob", "job", "Failed")
+
+    assert (status["exitCode"], status["failures"], status["podName"]) == (3, 2, "job-2")
+    assert condition({"status": status}, "Failed")["reason"] == "BackoffLimitExceeded"
+    assert space.log("job-2") == "oops\n"
+
+
+def test_work_that_is_thrown_away_is_reported_and_is_not_the_jobs_failure(space, node):
+    unsaved = {"capacity": "Regular", "backoffLimit": 0}
+    space.create(
+        objects.flash_job("deleted", node, **unsaved),
+        objects.flash_job("disabled", node, checkpoint={"mode": "Disabled"}, **unsaved),
+    )
+    first = {name: space.await_steps(name) for name in ("deleted", "disabled")}
+
+    space.delete("Pod", first["deleted"][0])
+    space.suspend("disabled")
+    space.patch("FlashJob", "disabled", suspend=False)
+
+    for name, reason in (("deleted", "Interrupted"), ("disabled", "SuspendRequested")):
+        space.await_reason("FlashJob", name, "WorkLost", reason)
+        _, lines = space.await_steps(name)
+        status = space.job_status(name)
+        assert lines[0]["identity"] != first[name][1][0]["identity"]
+        assert status["lostWorkSeconds"] > 0
+        assert (status["failures"], status["restores"]) == (0, 0)
+
+
+@pytest.mark.local
+def test_a_damaged_image_follows_on_failure(space, node, cluster):
+    for name in ("Restart", "Fail"):
+        space.create(
+            objects.flash_job(name.lower(), node, capacity="Regular", checkpoint={"onFailure": name})
+        )
+    for name in ("restart", "fail"):
+        space.await_steps(name)
+        image = space.suspend(name)["image"]["id"]
+        cluster.on_node(node, "truncate", "--size=10", f"{IMAGES}/{image}/pstree.img")
+        space.patch("FlashJob", name, suspend=False)
+
+    failed = space.await_phase("FlashJob", "fail", "Failed")
+    assert condition({"status": failed}, "Failed")["reason"] == "RestoreFailed"
+    assert "criu restore" in space.await_reason("FlashJob", "restart", "WorkLost", "RestoreFailed")["message"]
+    assert space.await_steps("restart")[1][0]["step"] == 1
+    assert space.job_status("restart")["lostWorkSeconds"] > 0
+    eventually(lambda: not cluster.on_node(node, "ls", IMAGES), "the images that nobody needs are removed")
+
+
+def test_a_checkpoint_that_misses_its_deadline_ends_in_a_kill(api, space, node):
+    space.create(objects.flash_job("job", node, capacity="Regular"))
+    space.await_steps("job")
+
+    with api.configured(takeBack={"checkpointDeadline": "5ms"}):
+        status = space.suspend("job")
+
+    lost = condition({"status": status}, "WorkLost")
+    assert lost["reason"] == "CheckpointFailed"
+    assert "deadline" in lost["message"]
+    assert "image" not in status
+
+
+@pytest.mark.local
+@pytest.mark.parametrize("state", ["Stopping", pytest.param("Restoring", marks=pytest.mark.exhaustive)])
+def test_the_next_agent_finishes_what_a_killed_one_began(api, space, node, cluster, state):
+    space.create(objects.flash_job("job", node, capacity="Regular", backoffLimit=0))
+    _, before = space.await_steps("job")
+    agent = api.system_pods("agent", node)[0]["status"]["containerStatuses"][0]
+    container = agent["containerID"].rpartition("/")[2]
+    kill_on_sight = f"""
+        for _ in $(seq 3000); do grep -q '"state":"{state}"' {STATE}/journal.json && break; sleep 0.01; done
+        kill -KILL $(cat /sys/fs/cgroup/memory/kubepods/*/*/{container}/cgroup.procs)
+    """
+
+    with ThreadPoolExecutor() as background:
+        killed = background.submit(cluster.on_node, node, "sh", "-c", kill_on_sight, check=False)
+        space.suspend("job")
+        space.patch("FlashJob", "job", suspend=False)
+        killed.result()
+    _, after = space.await_steps("job")
+
+    assert (
+        api.system_pods("agent", node)[0]["status"]["containerStatuses"][0]["restartCount"]
+        > agent["restartCount"]
+    )
+    assert_same_process(before, after)
+    assert space.job_status("job")["lostWorkSeconds"] == 0

@@ -10,7 +10,7 @@ from tests.harness import objects
 from tests.harness.api import condition
 from tests.harness.waiting import eventually
 
-_CPU_USED = "cd /sys/fs/cgroup; cat /proc/uptime; if [ -e cpu.stat ]; then head -1 cpu.stat; else cat cpuacct/cpuacct.usage; fi"
+_CPU_USED = "cd /sys/fs/cgroup; cat /proc/uptime; head -1 cpu.stat 2>/dev/null || cat cpuacct/cpuacct.usage"
 
 
 @contextmanager
@@ -117,6 +117,10 @@ class Space:
     def set_load(self, pod, **numbers):
         writes = (f"echo {number} >/tmp/new; mv /tmp/new /tmp/{name}" for name, number in numbers.items())
         self.run_in(pod, "; ".join(writes))
+
+    def hold_gpu_memory(self, pod, gib):
+        self.set_load(pod, gpu=gib)
+        eventually(lambda: self.log(pod).endswith(f"gpu {gib}\n"), f"{pod} holds {gib} GiB")
 
     def cpu_use(self, pod, seconds=2):
         """Millicores over the next few seconds, by the container's own cgroup."""

@@ -31,7 +31,9 @@ while True:
 
             check(*driver.cuInit(0))
             check(*driver.cuCtxSetCurrent(check(*driver.cuDevicePrimaryCtxRetain(0))))
-        # One GiB a turn: fast for a real owner, and slow enough for headroom to matter.
+        # Near the top of the card, one GiB a turn: slow enough for headroom to matter.
+        while len(gpu_blocks) < min(setting("gpu"), 60):
+            gpu_blocks.append(check(*driver.cuMemAlloc(1 << 30)))
         if len(gpu_blocks) < setting("gpu"):
             gpu_blocks.append(check(*driver.cuMemAlloc(1 << 30)))
         while len(gpu_blocks) > setting("gpu"):

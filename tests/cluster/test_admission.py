@@ -1,0 +1,167 @@
+"""The API server refuses a bad resource and names the field. What it cannot see becomes a condition."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from kubernetes.client import ApiException
+
+from tests.harness import objects
+from tests.harness.api import SYSTEM, Api, condition
+from tests.harness.space import new_space
+
+
+def job(name="job", **fields):
+    return objects.flash_job(name, None, objects.IDLE, **fields)
+
+
+def two_containers():
+    both = job()
+    both["spec"]["template"]["spec"]["containers"].append(objects.container("second"))
+    return both
+
+
+@pytest.fixture(scope="module")
+def space(api):
+    with new_space(api, "admission", {"pod-security.kubernetes.io/enforce": "baseline"}) as space:
+        yield space
+
+
+@pytest.mark.parametrize(
+    ("field", "resource"),
+    [
+        ("spec.strategy", objects.policy(strategy="Reckless")),
+        ("spec.warmup", objects.policy(warmup="soon")),
+        ("spec.warmup", objects.policy(warmup="-5m")),
+        ("spec.resize.resources[0]", objects.policy(resize={"resources": ["gpuMemory"]})),
+        ("spec.lend.resources[1]", objects.policy(lend=objects.lending("cpu", "cpu"))),
+        ("spec.lend.gpu.maxStall", objects.policy(lend=objects.lending("gpuMemory", maxStall="0s"))),
+        ("spec.containers[0].min.cpu", objects.policy(containers=[{"name": "a", "min": {"cpu": "lots"}}])),
+        ("spec.containers[0].min.cpu", objects.policy(containers=[{"name": "a", "min": {"cpu": -1}}])),
+        (
+            "matchExpressions[0].values",
+            objects.policy(selector={"matchExpressions": [{"key": "a", "operator": "In"}]}),
+        ),
+        ("spec.template", objects.custom("FlashJob", "job", {})),
+        ("spec.backoffLimit", job(backoffLimit=-1)),
+        ("spec.gpu.memory", job(gpu={"memory": "8"})),
+        ("spec.gpu.memory", job(gpu={"memory": 0})),
+        ("spec.template.spec.containers", two_containers()),
+        ("livenessProbe", job(main={"livenessProbe": {"exec": {"command": ["true"]}}})),
+        ("metadata.name", job("x" * 64)),
+        ("metadata.name", objects.custom("ReclamationConfig", "other", {})),
+        ("spec.mode", objects.config(mode="Off")),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_resource_is_refused(space, field, resource):
+    with pytest.raises(ApiException) as refusal:
+        space.create(resource)
+
+    assert refusal.value.status == 422
+    assert field in str(refusal.value.body)
+
+
+def test_a_jobs_template_cannot_be_changed(space):
+    space.create(job("fixed", suspend=True))
+    changed = job(main={"workingDir": "/elsewhere"})["spec"]["template"]
+
+    for field, value in (("template", changed), ("capacity", "Regular"), ("gpu", {"memory": "1Gi"})):
+        with pytest.raises(ApiException, match=rf"spec\.{field}.*immutable"):
+            space.patch("FlashJob", "fixed", **{field: value})
+
+
+def test_an_empty_policy_only_recommends(space):
+    bare = {key: value for key, value in objects.policy("empty").items() if key != "spec"}
+    space.create(bare)
+
+    spec = space.get("ReclamationPolicy", "empty")["spec"]
+
+    assert spec["resize"] == {
+        "mode": "Recommend",
+        "resources": ["cpu"],
+        "interval": "5m",
+        "whenBlocked": "Wait",
+    }
+    assert (spec["strategy"], spec["warmup"]) == ("Balanced", "24h")
+    assert spec["lend"] == {"gpu": {"guard": "Required", "maxStall": "30s"}}
+
+
+@pytest.mark.parametrize(
+    ("name", "fields", "reason", "named"),
+    [
+        ("quantity", {"memory": "2 gigs"}, "InvalidSpec", "containers[0].resources.requests.memory"),
+        ("unsized", {"cpu": "0"}, "InvalidSpec", "containers[0].resources.requests.cpu"),
+        (
+            "devices",
+            {"main": {"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}},
+            "InvalidSpec",
+            "env",
+        ),
+        ("misspelt", {"main": {"comand": ["true"]}}, "PodRefused", "comand"),
+        ("privileged", {"main": {"securityContext": {"privileged": True}}}, "PodRefused", "PodSecurity"),
+    ],
+)
+def test_a_bad_template_becomes_a_condition(space, name, fields, reason, named):
+    space.create(job(name, **fields))
+
+    assert named in space.await_reason("FlashJob", name, "Running", reason)["message"]
+    assert not space.job_pods(name)
+
+
+def test_a_bad_policy_becomes_a_condition_and_stops_no_other(space, node):
+    space.start(objects.idle_pod("web", node))
+    space.create(
+        objects.policy("bad-key", selector={"matchLabels": {"not a key": "x"}}),
+        objects.policy("typo", containers=[{"name": "mian"}]),
+        objects.policy("good"),
+    )
+
+    assert (
+        "spec.selector.matchLabels"
+        in space.await_reason("ReclamationPolicy", "bad-key", "Ready", "InvalidSpec")["message"]
+    )
+    assert "mian" in space.await_reason("ReclamationPolicy", "typo", "Ready", "UnknownContainer")["message"]
+    space.await_reason("ReclamationPolicy", "good", "Ready", "Accepted")
+    assert condition(space.get("ReclamationPolicy", "good"), "Ready")["observedGeneration"] == 1
+
+
+def test_an_agent_can_write_only_its_own_ledger(api, cluster, tmp_path):
+    own, other = cluster.nodes[:2]
+    agent = api.system_pods("agent", own)[0]["metadata"]["name"]
+    bound = ("--bound-object-kind=Pod", f"--bound-object-name={agent}")
+    token = cluster.kubectl("create", "token", "slackwater-agent", f"--namespace={SYSTEM}", *bound)
+    kubeconfig = json.loads(cluster.kubectl("config", "view", "--minify", "--flatten", "--output=json"))
+    kubeconfig["users"][0]["user"] = {"token": token.strip()}
+    (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
+    as_agent = Api(replace(cluster, kubeconfig=tmp_path / "kubeconfig"))
+
+    def report(node):
+        return as_agent.patch("NodeLedger", node, {"status": {"gpus": "9"}}, subresource="/status?dryRun=All")
+
+    assert report(own)["status"]["gpus"] == "9"
+    with pytest.raises(ApiException, match="only its own"):
+        report(other)
+    with pytest.raises(ApiException, match="forbidden"):
+        as_agent.patch("NodeLedger", own, {"spec": {"images": []}})
+
+
+def test_a_namespace_admin_can_write_specs_but_no_status_and_no_ledger(space):
+    space.kubectl("create", "rolebinding", "tenant", "--clusterrole=admin", "--user=tenant")
+
+    def may(*action):
+        return space.kubectl("auth", "can-i", *action, "--as=tenant", check=False).strip() == "yes"
+
+    assert may("create", "flashjobs")
+    assert may("list", "reclamationpolicies")
+    assert not may("patch", "flashjobs", "--subresource=status")
+    assert not may("patch", "nodeledgers", "--all-namespaces")
+
+
+@pytest.mark.parametrize(
+    ("program", "metric"),
+    [("operator", "slackwater_pass_seconds_count"), ("agent", "slackwater_agent_borrowers")],
+)
+def test_both_programs_serve_metrics_and_health(api, program, metric):
+    assert f"\n{metric} " in api.scrape(program)
+    assert api.scrape(program, path="healthz") == api.scrape(program, path="readyz") == "ok"

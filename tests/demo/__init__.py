@@ -1,0 +1,1 @@
+"""`make demo`: four scenes on the local cluster, narrated with figures read from it."""
