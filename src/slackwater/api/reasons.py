@@ -1,4 +1,4 @@
-"""The one vocabulary of conditions, events and metrics. docs/reasons.md is generated from it."""
+"""The one vocabulary of conditions, events and metrics. docs/reasons.md lists it."""
 
 from enum import StrEnum
 
