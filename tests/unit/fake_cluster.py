@@ -1,7 +1,6 @@
 """A cluster in memory behind the API client. The operator's real view, planner and executor run on it."""
 
 import asyncio
-import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +23,11 @@ from tests.unit.builders import CARD, DAY, NODE, NOW, merged, timestamp, uid_of
 
 OWN_IMAGE = "example/slackwater:1"
 _MOST_PASSES = 8
+
+
+def _sent(body: Any) -> Any:
+    """A copy that has been through the client's encoder."""
+    return orjson.loads(orjson.dumps(body, option=orjson.OPT_NON_STR_KEYS))
 
 
 @dataclass(frozen=True)
@@ -88,12 +92,12 @@ class FakeCluster:
 
     def add(self, *objects: Json) -> "FakeCluster":
         for body in objects:
-            self._store(copy.deepcopy(body))
+            self._store(_sent(body))
         return self
 
     def get(self, path: str) -> Json:
         plural, name = path.split("/")
-        return copy.deepcopy(self._objects[plural, name])
+        return _sent(self._objects[plural, name])
 
     def names(self, plural: str) -> list[str]:
         return sorted(name for each, name in self._objects if each == plural)
@@ -201,7 +205,7 @@ class FakeCluster:
         return await self.send("PATCH", path, body)
 
     async def send(self, method: str, path: str, body: Any = None, **_: object) -> Json:
-        body = orjson.loads(orjson.dumps(body, option=orjson.OPT_NON_STR_KEYS))
+        body = _sent(body)
         parts = path.split("/")[3 if path.startswith("/api/") else 4 :]
         parts = parts[2:] if parts[0] == "namespaces" else parts
         if len(parts) == 1:

@@ -184,6 +184,15 @@ class TestLostWorkIsReported:
         status = suspended().delete(f"nodes/{NODE}").settle().job()
         assert (status.image, status.lost_work_seconds, status.phase) == (None, 100, "Suspended")
 
+    def test_a_clean_exit_of_a_pod_that_is_being_deleted_is_not_success(self):
+        cluster = running()
+        status = stop(cluster.add(a.terminating(cluster.get("pods/sweep-1"))), "Exited", exit_code=0).job()
+        assert (status.phase, gist(status, "WorkLost")) == ("Pending", (True, "Interrupted"))
+
+    def test_a_clean_exit_before_the_restore_is_reported_waits_for_the_agent(self):
+        status = restoring().end_pod("sweep-2", 0).settle().job()
+        assert (status.phase, gist(status, "Running")) == ("Restoring", (False, "WaitingForAgent"))
+
     def test_a_clean_exit_that_the_agent_asked_for_is_not_success(self):
         cluster = running(checkpoint=DISABLED).end_pod("sweep-1", 0).settle()
         status = cluster.report_run("sweep-1", "Stopped", reason="OwnerNeedsCPU").settle().job()
@@ -245,6 +254,11 @@ class TestItNeverRunsTwice:
         assert (cluster.names("pods"), gist(cluster.job(), "Running")[1]) == ([], "WaitingForAgent")
         assert cluster.grants().runs[uid_of("sweep-1")].ended
         assert proof_of_death(cluster).settle().wait(LONGEST_BACKOFF).settle().names("pods") == ["sweep-2"]
+
+    def test_a_pod_that_never_had_a_node_has_to_be_gone_before_the_next_comes(self):
+        cluster = FakeCluster(a.flash_job()).settle().edit(JOB, spec={"suspend": True}).settle()
+        assert cluster.edit(JOB, spec={"suspend": False}).settle().names("pods") == ["sweep-1"]
+        assert cluster.delete("pods/sweep-1").settle().names("pods") == ["sweep-2"]
 
     def test_no_pod_is_created_unless_it_is_on_record(self):
         cluster = FakeCluster(a.flash_job())

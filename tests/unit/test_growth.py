@@ -70,6 +70,14 @@ def test_as_few_flash_jobs_as_needed_make_room_newest_first_and_nothing_is_evict
     assert (gist(cluster.job("new"), "Running"), evicted(cluster)) == ((False, "OwnerNeedsRoom"), [])
 
 
+def test_a_job_that_is_leaving_anyway_spares_the_others():
+    cluster = shrunk()
+    add_job(cluster, "old", "900m")
+    add_job(cluster, "new", "900m")
+    cluster.edit("flashjobs/old", spec={"suspend": True}).settle()
+    assert block(cluster).job("new").phase == "Running"
+
+
 def test_a_job_on_reclaimed_capacity_frees_no_ordinary_room_and_stays():
     cluster = shrunk()
     add_filler(cluster, "1900m")
