@@ -262,6 +262,8 @@ spec:
                 properties:
                   podUid:
                     description: Set once the pod exists.
+                    maxLength: 64
+                    pattern: ^[0-9a-z][-0-9a-z]*$
                     type: string
                   loan:
                     description: The GPU memory that is held for the pod.
@@ -300,6 +302,8 @@ spec:
                 properties:
                   id:
                     description: The image's name on its node.
+                    maxLength: 64
+                    pattern: ^[0-9a-z][-0-9a-z]*$
                     type: string
                   nodeName:
                     description: The node that holds it.

@@ -110,10 +110,12 @@ spec:
                                   minimum: 0
                                   type: integer
                                 prior:
-                                  description: The request before that, until the change is seen. Any third value
-                                    is the owner's own edit.
-                                  minimum: 0
-                                  type: integer
+                                  description: 'Until that is seen: the request before it, and asks that got no
+                                    answer. Any other value is the owner''s own edit.'
+                                  items:
+                                    minimum: 0
+                                    type: integer
+                                  type: array
                               required:
                               - original
                               - asked

@@ -51,7 +51,7 @@ def test_an_image_exists_only_once_it_is_whole_and_only_root_can_read_it(tmp_pat
     (images.new_draft("pod") / "half-written").touch()
     images.new_draft("pod")
     assert (images.exists("pod"), images.unneeded({"pod"})) == (False, [])
-    images.publish("pod", Manifest(container_image="sha256:abc"))
+    images.publish("pod", Manifest(job="team/job", container_image="sha256:abc"))
     assert [path.name for path in images.path("pod").iterdir()] == ["manifest.json"]
     assert images.manifest("pod").container_image == "sha256:abc"
     assert images.path("pod").parent.stat().st_mode & 0o077 == 0

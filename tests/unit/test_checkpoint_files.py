@@ -175,3 +175,9 @@ def test_the_new_pods_mounts_are_left_alone_even_below_an_opaque_directory(tmp_p
     upper = seen | {"run": seen["run"] | {OPAQUE: "user.overlay.opaque"}}
     restored = copy_layer(tmp_path, image=mounted, upper=upper, seen=seen, mounts=["/hosts", "/run/token"])
     assert restored == {"hosts": "new pod", "run": {"token": {"file": "new pod"}, "pid": "job"}}
+
+
+def test_deleted_files_do_not_come_back_beside_a_mount(tmp_path):
+    upper = {"run": {OPAQUE: "user.overlay.opaque", "token": {}}}
+    image, seen = {"run": {"old": "image", "token": {}}}, {"run": {"token": {}}}
+    assert copy_layer(tmp_path, image=image, upper=upper, seen=seen, mounts=["/run/token"]) == seen

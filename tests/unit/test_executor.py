@@ -111,3 +111,10 @@ def test_each_resize_is_one_event_on_its_pod():
     cluster = FakeCluster(a.pod(), a.resizing()).measure().settle().measure(cpu="200m").settle()
     cluster.delete("reclamationpolicies/policy").settle()
     assert [reason for name, reason in cluster.events if name == "web"] == ["Shrunk", "Grown", "Restored"]
+
+
+def test_no_pod_shrinks_while_the_node_still_offers_its_slack():
+    cluster = FakeCluster(a.pod(), a.lending()).measure().settle()
+    cluster.failing = {f"nodes/{NODE}/status": 500}
+    cluster.add(a.resizing(lend={"resources": ["cpu"]})).reconcile()
+    assert (cluster.request(), cluster.published()) == (1000, 900)

@@ -319,3 +319,19 @@ class TestItNeverRunsTwice:
                 assert not dead_unreported
                 alive.add(path.removeprefix("pods/"))
                 cluster.start_pod(path.removeprefix("pods/")).settle()
+
+
+def test_a_job_whose_spec_and_status_are_both_unreadable_keeps_its_status():
+    cluster = restored().edit(JOB, spec={"capacity": "Unheard"}, status={"phase": "Unheard"}).settle()
+    assert cluster.get(JOB)["status"].get("run", {}).get("podUid") == uid_of("sweep-2")
+
+
+def test_one_jobs_odd_image_name_does_not_stop_the_operator():
+    cluster = restored().edit(JOB, status={"image": {"id": "../x"}}).add(a.pod(), a.resizing()).measure()
+    assert cluster.settle().request() == 100
+
+
+def test_a_forged_status_cannot_aim_the_agent_at_another_pod():
+    cluster = running().add(a.pod("victim")).edit(JOB, spec={"suspend": True})
+    cluster.edit(JOB, status={"run": {"podUid": uid_of("victim")}}).settle()
+    assert uid_of("victim") not in cluster.grants().runs

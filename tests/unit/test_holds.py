@@ -114,3 +114,14 @@ def test_requests_go_back_before_new_pods_fill_the_quota_that_they_freed():
     cluster = idle(a.pod(), a.quota({"cpu": "2"}, {"cpu": "1"}))
     cluster.add(a.pod("new", a.container(cpu="700m")), a.quota({"cpu": "2"}, {"cpu": "800m"})).settle()
     assert (cluster.request(), cluster.decision().resize_reason) == (1000, "NearQuota")
+
+
+def test_a_quota_for_other_pods_holds_nothing_while_it_is_unused():
+    scoped = a.merged(a.quota({"cpu": "500m"}, {"cpu": "0"}), {"spec": {"scopes": ["Terminating"]}})
+    assert idle(a.pod(), scoped).request() == 100
+
+
+def test_a_pod_is_still_seen_if_one_of_its_sizes_is_absurd():
+    absurd = a.pod("web", a.container())
+    absurd["spec"]["containers"][0]["resources"]["limits"] = {"ephemeral-storage": "1e999"}
+    assert idle(absurd).request() == 100

@@ -31,3 +31,7 @@ def test_the_writable_layer_is_the_roots_upper_directory():
 def test_a_root_without_one_cannot_be_saved(root):
     with pytest.raises(RuntimeError, match="only overlayfs"):
         upper_directory(parse_mounts(f"1 0 0:1 / / rw - {root}\n"))
+
+
+def test_a_mount_point_may_have_any_character_that_the_kernel_does_not_escape():
+    assert [m.point for m in parse_mounts("1 0 0:1 / /a\rb rw - tmpfs tmpfs rw\n")] == ["/a\rb"]

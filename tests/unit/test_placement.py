@@ -180,3 +180,12 @@ def test_a_saved_job_gets_no_pod_until_its_own_node_lends_enough():
 def test_one_pass_does_not_promise_the_same_room_twice():
     cluster = FakeCluster(a.pod(), a.lending(), saved(a.flash_job("a")), saved(a.flash_job("b"))).measure()
     assert [each.create_pod for each in cluster.plan().jobs] == [True, False]
+
+
+def test_a_deleted_jobs_pod_keeps_its_loan_until_it_has_ended():
+    cluster = lender(gpu_job("first", gib=30)).settle().start_pod("first-1").settle()
+    cluster.delete("flashjobs/first").add(gpu_job("second", gib=30)).settle()
+    assert (list(cluster.grants().runs), loans(cluster)) == ([uid_of("first-1")], {})
+
+    cluster.end_pod("first-1", 143).settle()
+    assert (list(cluster.grants().runs), list(loans(cluster))) == ([uid_of("second-1")], ["second"])

@@ -18,6 +18,7 @@ SYS_PTRACE, SYS_ADMIN = 1 << 19, 1 << 21
         ({}, []),
         ({"capabilities": 0b0010}, []),
         ({"capabilities": 0b0001}, ["capabilities"]),
+        ({"groups": [0]}, ["groups"]),
         ({"uid": 0}, ["user"]),
         ({"uid": 1001}, ["user"]),
         ({"no_new_privileges": False, "seccomp": False}, ["privilege escalation", "seccomp filter"]),

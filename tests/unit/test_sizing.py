@@ -331,3 +331,14 @@ class TestOverlappingPolicies:
         cluster = idle(a.pod(), a.resizing(), a.policy("bad", selector={"matchLabels": {"not a key": "x"}}))
         assert cluster.request() == 100
         assert gist(cluster.policy("bad"), "Ready") == (False, "InvalidSpec")
+
+
+def test_an_unanswered_patch_that_lands_after_a_newer_ask_is_not_taken_for_the_owners_edit():
+    cluster = FakeCluster(a.pod(), a.resizing()).measure()
+    cluster.failing = {"pods/web/resize": 0}
+    cluster.reconcile()
+    cluster.measure(cpu="200m").reconcile()
+    cluster.failing = {}
+    cluster.restart_operator()
+    cluster.edit_resources("web", requests={"cpu": "100m"}).settle()
+    assert cluster.delete("reclamationpolicies/policy").settle().request() == 1000

@@ -14,7 +14,7 @@ def test_a_policy_shows_what_was_freed_and_why():
     assert gist(status, "Ready") == (True, "Accepted")
     assert gist(status, "Resizing") == (True, "Shrunk")
     assert gist(status, "Lending") == gist(status, "LendingGPU") == (False, "Disabled")
-    assert "1 GuaranteedPod" in condition(status, "Resizing").message
+    assert "GuaranteedPod (1)" in condition(status, "Resizing").message
     row = cluster.decision("db")
     assert (row.original, row.current, row.peak, row.recommended) == ("1", "520m", "400m", "520m")
 

@@ -148,3 +148,8 @@ def test_an_error_carries_the_servers_status_and_words(answer, status, message):
     with pytest.raises(ApiError, match=message) as raised:
         play(answer(), loop=watch.relist)
     assert raised.value.status == status
+
+
+def test_an_optional_kind_that_was_absent_for_a_moment_comes_back():
+    asked = play(page("vpa"), failure(404), page("vpa", version=20), optional=True)
+    assert asked[-1].names == ["vpa"]

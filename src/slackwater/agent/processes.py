@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def status_of(pid: int | str) -> dict[str, list[str]]:
-    lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
+    lines = Path(f"/proc/{pid}/status").read_bytes().decode(errors="replace").split("\n")
     return {key: value.split() for key, _, value in (line.partition(":") for line in lines)}
 
 

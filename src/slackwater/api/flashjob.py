@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field, WithJsonSchema
 
 from slackwater.api.base import Conditions, Json, Model, Quantity, Time, rule, rules
-from slackwater.api.ledger import Loan
+from slackwater.api.ledger import Loan, Uid
 from slackwater.api.reasons import Reason
 
 
@@ -153,7 +153,7 @@ class FlashJobSpec(Model):
 class Run(Model):
     """The job's current pod. It is recorded before the pod is created, so that a crash makes no twin."""
 
-    pod_uid: str | None = None
+    pod_uid: Uid | None = None
     """Set once the pod exists."""
     loan: Loan | None = None
     """The GPU memory that is held for the pod."""
@@ -166,7 +166,7 @@ class Run(Model):
 
 
 class SavedImage(Model):
-    id: str
+    id: Uid
     """The image's name on its node."""
     node_name: str
     """The node that holds it."""

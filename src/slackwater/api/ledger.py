@@ -27,8 +27,9 @@ class ResizeRecord(Model):
     """What the owner asked for."""
     asked: Amount
     """What the operator last asked for."""
-    prior: Amount | None = None
-    """The request before that, until the change is seen. Any third value is the owner's own edit."""
+    prior: tuple[Amount, ...] = ()
+    """Until that is seen: the request before it, and asks that got no answer. Any other value is the
+    owner's own edit."""
 
 
 class LendTerms(Model):

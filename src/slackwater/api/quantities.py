@@ -10,7 +10,7 @@ from slackwater.api.names import Resource
 MIB = 1 << 20
 GIB = 1 << 30
 # The API holds no larger integer, and amounts are written back to it.
-_LARGEST = 2**63 - 1
+LARGEST_AMOUNT = 2**63 - 1
 
 _BINARY = {suffix: 1024**power for power, suffix in enumerate(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"], 1)}
 _DECIMAL = {suffix: 1000**power for power, suffix in enumerate(["", "k", "M", "G", "T", "P", "E"])}
@@ -37,7 +37,7 @@ def _parse(text: str) -> Fraction:
 
 def parse_amount(resource: str, quantity: object) -> int:
     """Millicores for CPU, whole units for anything else; rounded up, as Kubernetes does."""
-    return min(math.ceil(_parse(str(quantity)) * (1000 if resource == Resource.CPU else 1)), _LARGEST)
+    return min(math.ceil(_parse(str(quantity)) * (1000 if resource == Resource.CPU else 1)), LARGEST_AMOUNT)
 
 
 def format_amount(resource: str, amount: int) -> str:

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 from slackwater.api.config import ConfigSpec, ConfigStatus
 from slackwater.api.flashjob import FlashJobSpec, FlashJobStatus
-from slackwater.api.ledger import STALE_SECONDS, LedgerSpec, LedgerStatus
+from slackwater.api.ledger import STALE_SECONDS, LedgerSpec, LedgerStatus, RunOrder
 from slackwater.api.names import Resource
 from slackwater.api.policy import PolicySpec, PolicyStatus
 
@@ -159,6 +159,8 @@ class Quota:
     meta: Meta
     hard: Amounts
     used: Amounts
+    # It covers only some of the namespace's pods.
+    scoped: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,12 +179,13 @@ class Named:
 
 @dataclass(frozen=True)
 class Custom(Generic[Spec, Status]):
-    """One of our resources. A part that cannot be read is None; for the spec, `problem` says why."""
+    """One of our resources. A part that cannot be read is None, and `problem` says why."""
 
     meta: Meta
     spec: Spec | None
     status: Status | None = None
     problem: str = ""
+    status_damaged: bool = False
 
 
 Policy = Custom[PolicySpec, PolicyStatus]
@@ -209,7 +212,7 @@ class Snapshot:
     namespaces: Mapping[str, Named] = field(default_factory=dict)
     policies: tuple[Policy, ...] = ()
     jobs: tuple[Job, ...] = ()
-    # ReplicaSets, Deployments and StatefulSets by UID.
+    # Pods' controllers, and theirs, by UID.
     controllers: Mapping[str, Named] = field(default_factory=dict)
     hpas: tuple[Autoscaler, ...] = ()
     vpas: tuple[Autoscaler, ...] = ()
@@ -233,6 +236,16 @@ class Snapshot:
     def grants(self, node: str) -> LedgerSpec:
         ledger = self.ledgers.get(node)
         return ledger.spec if ledger and ledger.spec else LedgerSpec()
+
+    @cached_property
+    def _unreadable_jobs(self) -> frozenset[str]:
+        return frozenset(job.meta.path for job in self.jobs if job.problem)
+
+    def standing_orders(self, node: str) -> dict[str, RunOrder]:
+        """Orders that hold whatever the jobs say: a deleted job's pod is a borrower until it has ended."""
+        active = {pod.uid for pod in self.active_pods_on[node]}
+        orders = self.grants(node).runs.items()
+        return {uid: order for uid, order in orders if uid in active or order.job in self._unreadable_jobs}
 
     def report(self, node: str) -> LedgerStatus | None:
         ledger = self.ledgers.get(node)

@@ -68,6 +68,8 @@ def run_order(job: Job, snapshot: Snapshot) -> tuple[str, str, RunOrder] | None:
     if not (job.spec and status and status.run and status.run.pod_uid and status.node_name):
         return None
     pod = snapshot.pod_by_uid.get(status.run.pod_uid)
+    if pod and not _controls(job.meta, pod):
+        return None  # Whoever can write a job's status must not be able to aim the agent at other pods.
     order = RunOrder(
         job=job.meta.path,
         transparent=job.spec.checkpoint.mode == CheckpointMode.TRANSPARENT,
@@ -126,7 +128,7 @@ class _Step:
         if run.pod_uid is None:
             if pod is None:
                 return self._await_pod(run)
-            if pod.meta.controller is None or pod.meta.controller.uid != self._job.uid:
+            if not _controls(self._job, pod):
                 return self._close_run()  # The name is taken, so the next one is tried.
             run = run.model_copy(update={"pod_uid": pod.uid})
         elif pod and pod.uid != run.pod_uid:
@@ -288,6 +290,11 @@ class _Step:
 
     def _set(self, **fields: Any) -> None:
         self.status = self.status.model_copy(update=fields)
+
+
+def _controls(job: Meta, pod: Pod) -> bool:
+    controller = pod.meta.controller
+    return pod.meta.namespace == job.namespace and controller is not None and controller.uid == job.uid
 
 
 def _worked(run: Run, until: float) -> int:

@@ -45,7 +45,7 @@ def _problems(spec: FlashJobSpec) -> Iterator[str]:
             for problem in _container_problems(container, spec, is_init=key == "initContainers"):
                 yield f"{where}.{key}[{index}].{problem}"
     # A field of the wrong form must fail now, not when the job resumes.
-    saved = SavedImage(id="", node_name="", container_image="", work_seconds=0)
+    saved = SavedImage(id="any", node_name="", container_image="", work_seconds=0)
     build_pod(Meta(""), spec, FlashJobStatus(node_name="any", image=saved), GpuSettings(), "")
     if any(volume["name"] == PLACEHOLDER_VOLUME for volume in pod.get("volumes") or ()):
         yield f"{where}.volumes: the name {PLACEHOLDER_VOLUME} is reserved"

@@ -12,7 +12,7 @@ from slackwater.api.quantities import MIB
 SHORTEST_WINDOW_SECONDS = 30
 # Peaks are rounded up to steps this far apart. That bounds the history, and keeps noise out of the ledger.
 _STEP = 1.05
-_UNIT: Mapping[str, int] = {Resource.CPU: 5, Resource.MEMORY: 4 * MIB, GPU_MEMORY: 256 * MIB}
+_UNIT: Mapping[str, int] = {Resource.CPU: 1, Resource.MEMORY: MIB, GPU_MEMORY: 256 * MIB}
 
 
 @dataclass(frozen=True, slots=True)

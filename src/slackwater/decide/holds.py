@@ -76,7 +76,8 @@ def _near_quota(snapshot: Snapshot) -> set[tuple[str, str]]:
         (quota.meta.namespace, name)
         for quota in snapshot.quotas
         for name, hard in quota.hard.items()
-        if max(quota.used.get(name, 0), originals[quota.meta.namespace, name]) > NEAR_QUOTA_SHARE * hard
+        if max(quota.used.get(name, 0), 0 if quota.scoped else originals[quota.meta.namespace, name])
+        > NEAR_QUOTA_SHARE * hard
     }
 
 

@@ -35,15 +35,17 @@ class Placer:
         self._nodes = nodes
         self._promised: Counter[tuple[str, Capacity, Resource]] = Counter()
         self._on_loan: Counter[str] = Counter()
+        # By pod where there is one, so that a loan in both a ledger and a status counts once.
+        loans = {
+            uid: order.loan
+            for name in snapshot.ledgers
+            for uid, order in snapshot.standing_orders(name).items()
+        }
         for job in snapshot.jobs:
-            if job.status and job.status.run and (loan := job.status.run.loan):
-                self._on_loan[loan.card] += loan.memory
-        # A job whose status cannot be read may be running. Its loan is still in its node's ledger.
-        unreadable = {job.meta.path for job in snapshot.jobs if job.problem and not job.status}
-        for name in snapshot.ledgers:
-            for order in snapshot.grants(name).runs.values():
-                if order.loan and order.job in unreadable:
-                    self._on_loan[order.loan.card] += order.loan.memory
+            if job.status and job.status.run:
+                loans[job.status.run.pod_uid or job.meta.uid] = job.status.run.loan
+        for loan in filter(None, loans.values()):
+            self._on_loan[loan.card] += loan.memory
 
     def place(self, namespace: str, spec: FlashJobSpec, image: SavedImage | None) -> Place | NoPlace:
         if spec.gpu:

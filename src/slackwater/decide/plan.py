@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from slackwater.api.config import Mode
-from slackwater.api.ledger import LedgerSpec, RunOrder
+from slackwater.api.ledger import LedgerSpec
 from slackwater.api.policy import PolicyStatus
 from slackwater.decide.cluster import Job, Policy, Snapshot, grouped
 from slackwater.decide.flash import JobPlan, plan_job, run_order
@@ -59,19 +59,16 @@ def ledger_specs(
     nodes: Mapping[str, NodePlan], jobs: Sequence[Job], snapshot: Snapshot
 ) -> dict[str, LedgerSpec]:
     """Takes the jobs as they are stored, not as they were planned: agents act only on what is on record."""
-    runs: dict[str, dict[str, RunOrder]] = {name: {} for name in nodes}
-    images: dict[str, set[str]] = {name: set() for name in nodes}
+    runs = {name: snapshot.standing_orders(name) for name in nodes}
+    # Nobody can tell which images an unreadable job needs.
+    keeps_all = any(job.problem for job in jobs)
+    images = {name: set(snapshot.grants(name).images if keeps_all else ()) for name in nodes}
     for job in jobs:
         if ordered := run_order(job, snapshot):
             node, pod_uid, order = ordered
             runs.setdefault(node, {})[pod_uid] = order
         if job.status and job.status.image:
             images.setdefault(job.status.image.node_name, set()).add(job.status.image.id)
-    if unreadable := {job.meta.path for job in jobs if job.problem}:
-        for name in nodes:
-            before = snapshot.grants(name)
-            images[name].update(before.images)
-            runs[name] |= {uid: order for uid, order in before.runs.items() if order.job in unreadable}
     return {
         name: LedgerSpec(
             take_back=snapshot.settings.take_back,
@@ -105,5 +102,5 @@ def _plan_jobs(snapshot: Snapshot, nodes: Mapping[str, NodePlan]) -> list[JobPla
         plan_job(job, controlled[job.meta.namespace, job.meta.uid], snapshot, placer, in_the_way)
         for job in sorted(snapshot.jobs, key=lambda job: (job.meta.created, job.meta.path))
         # A job whose status cannot be read may be running, and must not be started again.
-        if job.status or not job.problem.startswith("status")
+        if not job.status_damaged
     ]

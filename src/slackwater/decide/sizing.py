@@ -19,6 +19,7 @@ SMALLEST_SHRINK = 0.1
 BLIND_SECONDS = 300
 # How long a resize that got no answer may still take effect.
 _IN_FLIGHT_SECONDS = 60
+_MOST_IN_FLIGHT = 4
 
 WITHHELD = {Mode.PAUSED: Reason.PAUSED, Mode.OBSERVE: Reason.OBSERVING}
 
@@ -66,6 +67,11 @@ class Sizing:
     @property
     def changes(self) -> tuple[Request, ...]:
         return tuple(request for request in self.requests if request.target != request.current)
+
+    def without_shrinks(self) -> "Sizing":
+        return replace(
+            self, requests=tuple(replace(r, target=max(r.target, r.current)) for r in self.requests)
+        )
 
     @property
     def blocked(self) -> str:
@@ -118,7 +124,12 @@ def size_pod(
 def next_record(request: Request, sizing: Sizing, now: float) -> ResizeRecord | None:
     """What the ledger has to hold before the pod is touched."""
     if request.target != request.current:
-        return ResizeRecord(original=request.original, asked=request.target, prior=request.current)
+        unanswered = (
+            (*request.record.prior, request.record.asked) if request.record and request.unfinished else ()
+        )
+        others = [amount for amount in unanswered if amount not in (request.current, request.target)]
+        prior = (*others[-_MOST_IN_FLIGHT:], request.current)
+        return ResizeRecord(original=request.original, asked=request.target, prior=prior)
     if request.unfinished and now - (sizing.resized_at or 0) < _IN_FLIGHT_SECONDS:
         return request.record
     if request.record and min(request.current, request.admitted) < request.original:
@@ -134,7 +145,7 @@ def _as_found(pod: Pod, entry: Owner | None) -> list[Request]:
         for resource in Resource:
             current = container.requests.get(resource, 0)
             record = grant.resized.get(resource) if grant else None
-            if record and current not in (record.asked, record.prior):
+            if record and current not in (record.asked, *record.prior):
                 record = None
             original = (
                 min(record.original, container.limits.get(resource) or record.original) if record else current
@@ -227,11 +238,9 @@ def is_worth_it(current: int, lower: int) -> bool:
 
 def _refused(sizing: Sizing, refusal: str) -> Sizing:
     """A patch is refused as a whole, so growth is tried again without the shrinks beside it."""
-    grows = any(request.target > request.current for request in sizing.changes)
-    requests = tuple(
-        replace(r, target=max(r.target, r.current) if grows else r.target, reason=Reason.RESIZE_REFUSED)
-        if r.target != r.current
-        else r
-        for r in sizing.requests
+    requests = (
+        replace(r, reason=Reason.RESIZE_REFUSED) if r in sizing.changes else r for r in sizing.requests
     )
-    return replace(sizing, requests=requests, refusal=refusal)
+    refused = replace(sizing, requests=tuple(requests), refusal=refusal)
+    growth = refused.without_shrinks()
+    return growth if growth.changes else refused

@@ -142,7 +142,7 @@ def _summary(
     if not counts:
         return Finding(condition, False, otherwise)
     counts.sort(key=lambda entry: (entry[0] not in active, entry[0] == Reason.NO_REQUEST))
-    message = " ".join(f"{count} {reason}: {reason.meaning}" for reason, count in counts)
+    message = " ".join(f"{reason} ({count}): {reason.meaning}" for reason, count in counts)
     return Finding(condition, counts[0][0] in active, counts[0][0], message)
 
 

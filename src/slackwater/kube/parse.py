@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from slackwater.api.base import Json, describe_invalid
 from slackwater.api.crds import Kind
 from slackwater.api.names import Resource
-from slackwater.api.quantities import parse_amount
+from slackwater.api.quantities import LARGEST_AMOUNT, parse_amount
 from slackwater.decide.cluster import (
     Amounts,
     Autoscaler,
@@ -25,8 +25,6 @@ from slackwater.decide.cluster import (
     Quota,
     Role,
 )
-
-_LARGEST_AMOUNT = 1 << 62
 
 
 def meta(body: Json) -> Meta:
@@ -164,7 +162,12 @@ def quota(body: Json) -> Quota:
         return {r: pick(_amount(r, q) for q in found) for r, found in spellings.items() if found}
 
     hard, used = body.get("spec", {}).get("hard", {}), body.get("status", {}).get("used", {})
-    return Quota(meta(body), requests(hard, min), requests(used, max))
+    return Quota(
+        meta(body),
+        requests(hard, min),
+        requests(used, max),
+        scoped=bool({"scopes", "scopeSelector"} & body.get("spec", {}).keys()),
+    )
 
 
 def limit_range(body: Json) -> LimitRange:
@@ -190,7 +193,7 @@ def custom(kind: Kind, body: Json) -> Custom[Any, Any]:
         status = kind.status.model_validate(body["status"]) if body.get("status") else None
     except ValidationError as error:
         problem = problem or describe_invalid(error, "status")
-    return Custom(meta(body), spec, status, problem)
+    return Custom(meta(body), spec, status, problem, status_damaged=bool(body.get("status")) and not status)
 
 
 def _amounts(quantities: Json | None) -> Amounts:
@@ -200,9 +203,9 @@ def _amounts(quantities: Json | None) -> Amounts:
 def _amount(resource: str, quantity: str) -> int:
     """The API server admits absurd sizes such as 1e999. One must not hide its pod from the agent."""
     try:
-        return min(parse_amount(resource, quantity), _LARGEST_AMOUNT)
+        return parse_amount(resource, quantity)
     except ValueError:
-        return _LARGEST_AMOUNT
+        return LARGEST_AMOUNT
 
 
 def _seconds(timestamp: str | None) -> float | None:

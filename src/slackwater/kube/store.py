@@ -59,10 +59,15 @@ class Store(Generic[Item]):
         self._remember_deletion(uid)
         self._on_change()
 
-    def keep_only(self, listed: set[str], version: int | None) -> None:
+    def clear(self) -> None:
+        """Stands for a listing of a kind that the server does not have, though it may have it again."""
+        self._entries, self.synced = {}, True
+        self._on_change()
+
+    def keep_only(self, listed: set[str], version: int) -> None:
         """Ends a listing. What it lacks was deleted unseen, unless it is newer than the listing."""
         for key, entry in list(self._entries.items()):
-            if key not in listed and (version is None or entry.version <= version):
+            if key not in listed and entry.version <= version:
                 del self._entries[key]
                 self._remember_deletion(entry.uid)
         self.synced = True

@@ -91,7 +91,7 @@ async def _watch(client: Client, source: Source, version: str) -> str:
 
 async def _pause_after(error: ApiError, source: Source) -> None:
     if error.status == HTTPStatus.NOT_FOUND and source.optional:
-        source.store.keep_only(set(), None)
+        source.store.clear()
         await asyncio.sleep(_ABSENT_KIND_RETRY_SECONDS)
         return
     if error.status != HTTPStatus.GONE:

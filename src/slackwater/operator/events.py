@@ -4,11 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterable
+from functools import partial
 
 from slackwater.api.base import MESSAGE_LIMIT, Condition, Json, at
 from slackwater.api.names import API_VERSION
+from slackwater.api.quantities import describe_amount
 from slackwater.api.reasons import Reason
 from slackwater.decide.cluster import Meta
+from slackwater.decide.sizing import Request
 from slackwater.kube.client import ApiError, Client
 from slackwater.operator import metrics
 
@@ -66,6 +69,18 @@ class Events:
                 "count": 1,
             }
         )
+
+    def post_resize(self, pod: Meta, change: Request) -> None:
+        shown = partial(describe_amount, change.resource)
+        why = f"Its recent peak is {shown(change.peak or 0)}, and it asked for {shown(change.original)}."
+        if change.target < change.current:
+            reason = Reason.SHRUNK
+        elif change.recommended and change.recommended > change.current:
+            reason = Reason.GROWN
+        else:
+            reason, why = Reason.RESTORED, change.reason.meaning
+        step = f"{change.resource} request {shown(change.current)} -> {shown(change.target)}"
+        self.post("Pod", pod, reason, f"{change.container.name}: {step}. {why}")
 
     def post_changes(
         self, kind: str, about: Meta, before: Iterable[Condition], after: Iterable[Condition]

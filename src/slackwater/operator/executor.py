@@ -12,9 +12,9 @@ from slackwater.api.config import ConfigStatus
 from slackwater.api.flashjob import FlashJobStatus
 from slackwater.api.ledger import LedgerSpec
 from slackwater.api.policy import PolicyStatus
-from slackwater.api.quantities import describe_amount, parse_duration
+from slackwater.api.quantities import parse_duration
 from slackwater.api.reasons import Reason
-from slackwater.decide.cluster import Custom, Pod, Snapshot
+from slackwater.decide.cluster import Custom, Node, Pod, Snapshot
 from slackwater.decide.flash import JobPlan
 from slackwater.decide.flash_pod import build_pod
 from slackwater.decide.node_plan import NodePlan
@@ -82,44 +82,31 @@ class Executor:
             write = partial(self._writes.ledger, name, ledger.meta if ledger else None, spec)
             on_record = await self._attempts.write("ledger", name, write)
 
-        # Compared with the live Node, since a kubelet or an administrator may have changed it. The offer is
-        # lowered before owners shrink and borrowers leave, so the scheduler cannot hand out what is going.
-        amounts = {resource.reclaimed: amount for resource, amount in plan.published.items()}
-        if node and any(
-            stated.get(key) != (amount or None)
-            for key, amount in amounts.items()
-            for stated in (node.capacity, node.allocatable)
-        ):
-            await self._attempts.write("publish", name, partial(self._writes.publish, name, amounts))
-
-        for sizing in plan.sizings:
-            # An original request is on record before the pod loses it.
-            if sizing.changes and on_record:
-                await self._resize(sizing)
+        # The offer is lowered before owners shrink and borrowers leave, so that nothing is sold twice.
+        published = node is None or await self._publish(node, plan)
+        # An original request is on record before the pod loses it.
+        for sizing in plan.sizings if on_record else ():
+            await self._resize(sizing if published else sizing.without_shrinks())
         for pod, reason in plan.evictions:
             await self._evict(pod, reason, snapshot)
 
+    async def _publish(self, node: Node, plan: NodePlan) -> bool:
+        """Compares with the live Node, since a kubelet or an administrator may have changed it."""
+        amounts = {resource.reclaimed: amount for resource, amount in plan.published.items()}
+        return all(
+            stated.get(key) == (amount or None)
+            for key, amount in amounts.items()
+            for stated in (node.capacity, node.allocatable)
+        ) or await self._attempts.write(
+            "publish", plan.name, partial(self._writes.publish, plan.name, amounts)
+        )
+
     async def _resize(self, sizing: Sizing) -> None:
         intent = tuple((change.container.name, change.resource, change.target) for change in sizing.changes)
-        if not await self._attempts.write(
-            "resize", sizing.pod.uid, partial(self._writes.resize, sizing), intent
-        ):
-            return
-        for change in sizing.changes:
-            if change.target < change.current:
-                reason, why = Reason.SHRUNK, ""
-            elif change.reason in (Reason.GROWN, Reason.RESIZE_REFUSED):
-                reason, why = Reason.GROWN, ""
-            else:
-                reason, why = Reason.RESTORED, change.reason.meaning
-            shown = partial(describe_amount, change.resource)
-            why = (
-                why
-                or f"Its recent peak is {shown(change.peak or 0)}, and it asked for {shown(change.original)}."
-            )
-            step = f"{shown(change.current)} -> {shown(change.target)}"
-            message = f"{change.container.name}: {change.resource} request {step}. {why}"
-            self._events.post("Pod", sizing.pod.meta, reason, message)
+        write = partial(self._writes.resize, sizing)
+        if intent and await self._attempts.write("resize", sizing.pod.uid, write, intent):
+            for change in sizing.changes:
+                self._events.post_resize(sizing.pod.meta, change)
 
     async def _evict(self, pod: Pod, reason: Reason, snapshot: Snapshot) -> None:
         if pod.uid in self._evicted:

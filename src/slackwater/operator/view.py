@@ -14,6 +14,9 @@ from slackwater.kube.client import path_of
 from slackwater.kube.store import Store
 from slackwater.kube.watch import Source
 
+# What can stand between a pod and the target of an HPA or a VPA.
+_CONTROLLERS = ("apps/v1/replicasets", "apps/v1/deployments", "apps/v1/statefulsets", "batch/v1/jobs")
+
 
 class View:
     def __init__(self) -> None:
@@ -26,9 +29,7 @@ class View:
         self.pods = Store(parse.pod, wake)
         self.nodes = Store(parse.node, wake)
         self._namespaces = Store(parse.named, wake)
-        self._controllers = {
-            kind: Store(parse.named, wake) for kind in ("replicasets", "deployments", "statefulsets")
-        }
+        self._controllers = {kind: Store(parse.named, wake) for kind in _CONTROLLERS}
         self._hpas = Store(parse.hpa, wake)
         self._vpas = Store(parse.vpa, wake)
         self._quotas = Store(parse.quota, wake)
@@ -53,7 +54,7 @@ class View:
             Source("/apis/autoscaling/v2/horizontalpodautoscalers", self._hpas),
             Source("/apis/autoscaling.k8s.io/v1/verticalpodautoscalers", self._vpas, optional=True),
             *(
-                Source(f"/apis/apps/v1/{kind}", store, metadata_only=True)
+                Source(f"/apis/{kind}", store, metadata_only=True)
                 for kind, store in self._controllers.items()
             ),
         ]

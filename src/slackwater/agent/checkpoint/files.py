@@ -4,6 +4,7 @@ The files are a tenant's and the agent is root. So each tree is handled by a chi
 into that tree alone, where no symlink leads out, and that can no longer load any code.
 """
 
+import json
 import os
 import shutil
 import stat
@@ -15,7 +16,8 @@ from typing import BinaryIO
 
 from slackwater.agent.checkpoint.linux import in_child
 
-# Marks a member that stands for a path which has to be removed first.
+# Marks a member that stands for a path which has to be removed first. Its value lists the mount points
+# below that path. They stay, since removing one would detach it in the new container.
 _REMOVED = "SLACKWATER.removed"
 # Either means that nothing of the image's own directory shows through under that name.
 _REPLACES_DIRECTORY = {
@@ -35,7 +37,8 @@ def save_layer(tree: int, upper: int, mount_points: Collection[str], archive: Pa
         for path, removed, present in _changes(upper, mount_points):
             if removed:
                 marker = tarfile.TarInfo(f".{path}")
-                marker.pax_headers = {_REMOVED: "1"}
+                below = [point for point in mount_points if point.startswith(f"{path}/")]
+                marker.pax_headers = {_REMOVED: json.dumps(below)}
                 tar.addfile(marker)
             if present:
                 tar.add(path, f".{path}", recursive=removed, filter=_without_devices)
@@ -86,11 +89,7 @@ def _changes(upper: int, mount_points: Collection[str]) -> Iterator[tuple[str, b
                 subdirectories.remove(name)
             if path not in mount_points:
                 whiteout = stat.S_ISCHR(found.st_mode) and found.st_rdev == 0
-                # Removing a directory would also detach the new pod's mounts below it.
-                holds_mount = any(point.startswith(f"{path}/") for point in mount_points)
-                if replaced and holds_mount:
-                    subdirectories.append(name)
-                yield path, whiteout or (replaced and not holds_mount), not whiteout
+                yield path, whiteout or replaced, not whiteout
 
 
 def _replaces_directory(name: str, directory_fd: int) -> bool:
@@ -106,9 +105,24 @@ def _without_devices(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 
 def _make_way(member: tarfile.TarInfo, root: str) -> tarfile.TarInfo | None:
-    path, removed = Path(root, member.name), _REMOVED in member.pax_headers
+    path = Path(root, member.name)
+    if _REMOVED in member.pax_headers:
+        _remove(path, [Path(point) for point in json.loads(member.pax_headers[_REMOVED])])
+        return None
+    # A file is overwritten in place, because it too may be a mount point.
+    same_kind = (member.isdir() and path.is_dir()) or (member.isreg() and path.is_file())
+    if path.is_symlink() or not same_kind:
+        _remove(path)
+    return _without_devices(member)
+
+
+def _remove(path: Path, kept: Collection[Path] = ()) -> None:
+    if path in kept:
+        return
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
-    elif removed or not member.isdir():
+    elif any(path in point.parents for point in kept):
+        for child in list(path.iterdir()):
+            _remove(child, kept)
+    else:
         shutil.rmtree(path)
-    return None if removed else _without_devices(member)

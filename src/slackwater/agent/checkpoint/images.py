@@ -17,6 +17,7 @@ _LOG_KEEP_SECONDS = 7 * 86400
 
 class Manifest(Model):
     format_version: Literal[1] = 1
+    job: str
     container_image: str
     gpu_parked: int | None = None
 

@@ -17,7 +17,7 @@ class Mount:
 
 def parse_mounts(mountinfo: str) -> list[Mount]:
     mounts = []
-    for line in mountinfo.splitlines():
+    for line in filter(None, mountinfo.split("\n")):
         fields = line.split(" ")
         filesystem, _, options = fields[fields.index("-", 6) + 1 :][:3]
         mounts.append(Mount(_unescaped(fields[4]), _unescaped(fields[3]), filesystem, options))

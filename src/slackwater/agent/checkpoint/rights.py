@@ -1,5 +1,6 @@
 """A restored process keeps the rights that it was saved with, so they must not exceed its new pod's."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from slackwater.agent.processes import has_capability, status_of
@@ -13,6 +14,7 @@ class Rights:
     capabilities: int
     no_new_privileges: bool
     seccomp: bool
+    groups: Collection[int] = ()
 
     @classmethod
     def of(cls, pid: int) -> "Rights":
@@ -22,11 +24,13 @@ class Rights:
             capabilities=int(status["CapBnd"][0], 16),
             no_new_privileges=status["NoNewPrivs"] == ["1"],
             seccomp=status.get("Seccomp", ["0"]) != ["0"],
+            groups=[int(group) for group in (status["Gid"][0], *status["Groups"])],
         )
 
     def beyond(self, allowed: "Rights") -> list[str]:
         excess = {
             "user": allowed.uid not in (0, self.uid),
+            "groups": allowed.uid != 0 and not set(self.groups) <= set(allowed.groups),
             "capabilities": bool(self.capabilities & ~allowed.capabilities),
             "privilege escalation": allowed.no_new_privileges and not self.no_new_privileges,
             "seccomp filter": allowed.seccomp and not self.seccomp,

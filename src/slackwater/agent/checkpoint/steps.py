@@ -67,11 +67,7 @@ class Steps:
         if job.job_process():  # The journal was lost, and the job is running already.
             return self._mark_restored(job)
         try:
-            saved_in = self._images.manifest(image).container_image
-            if saved_in != job.pod.main.image_id:
-                raise WorkError(
-                    f"the job was saved in image {saved_in}, and the new pod has {job.pod.main.image_id}"
-                )
+            _check_fit(self._images.manifest(image), job.order.job, job.pod.main.image_id)
             arguments = {
                 "placeholder": placeholder,
                 "cgroups": main.entrances(placeholder),
@@ -116,7 +112,9 @@ class Steps:
                 }
                 await run_worker(_WORKER, "checkpoint", arguments, deadline)
                 manifest = Manifest(
-                    container_image=pod.main.image_id, gpu_parked=self._journal.get(job.uid).gpu_parked
+                    job=job.order.job,
+                    container_image=pod.main.image_id,
+                    gpu_parked=self._journal.get(job.uid).gpu_parked,
                 )
                 await asyncio.to_thread(self._images.publish, job.uid, manifest)
         except (WorkError, OSError) as error:
@@ -167,3 +165,10 @@ class Steps:
 
     def _done_file(self, job: JobPod) -> Path:
         return self._images.logs(job.uid) / "restored.pid"
+
+
+def _check_fit(manifest: Manifest, job: str, container_image: str) -> None:
+    if manifest.job != job:
+        raise WorkError("the checkpoint is another job's")
+    if manifest.container_image != container_image:
+        raise WorkError(f"it was saved in {manifest.container_image}, and the new pod has {container_image}")

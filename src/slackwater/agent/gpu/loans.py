@@ -42,6 +42,7 @@ class _Lender:
 class _Sight:
     at: float
     owner_use: int
+    borrower_pids: set[int]
     report: CardReport
 
 
@@ -129,7 +130,7 @@ class Loans:
     def _act(self, uuid: str, lender: _Lender, reading: nvml.Reading, borrowers: Sequence[JobPod]) -> None:
         oldest_first = sorted(borrowers, key=lambda job: job.pod.meta.created if job.pod else 0)
         tenants = [tenant for job in oldest_first if (tenant := self._tenant(job, reading))]
-        card = self._observe(uuid, lender, reading, sum(reading.used_by(job.all_pids()) for job in borrowers))
+        card = self._observe(uuid, lender, reading, {pid for job in borrowers for pid in job.all_pids()})
         metrics.GPU_LENT.labels(uuid).set(sum(tenant.loan for tenant in tenants if tenant.parked is None))
         metrics.GPU_LENDABLE.labels(uuid).set(self._sights[uuid].report.lendable)
 
@@ -158,10 +159,12 @@ class Loans:
             returning=report.gpu_moving and report.reason is None,
         )
 
-    def _observe(self, uuid: str, lender: _Lender, reading: nvml.Reading, borrowers_use: int) -> Card:
+    def _observe(self, uuid: str, lender: _Lender, reading: nvml.Reading, borrower_pids: set[int]) -> Card:
         """All use that is not a borrower's counts as the owner's, whichever process it belongs to."""
         now, before = time.monotonic(), self._sights.get(uuid)
-        use = max(0, reading.usable - reading.free - borrowers_use)
+        # A process leaves its cgroup before the driver has let go of its memory.
+        borrower_pids = borrower_pids | (before.borrower_pids & reading.by_pid.keys() if before else set())
+        use = max(0, reading.usable - reading.free - reading.used_by(borrower_pids))
         # The totals and the process list are read apart, so a borrower's own change can look like a surge
         # in one reading. It takes two to enter the history; a take-back goes by free memory, at once.
         history = self._histories.add(
@@ -188,5 +191,5 @@ class Loans:
             lendable=card.lendable if reason == Reason.LENDING else 0,
             reason=reason,
         )
-        self._sights[uuid] = _Sight(now, use, report)
+        self._sights[uuid] = _Sight(now, use, borrower_pids, report)
         return card
