@@ -265,6 +265,10 @@ spec:
                     maxLength: 64
                     pattern: ^[0-9a-z][-0-9a-z]*$
                     type: string
+                  recordTime:
+                    description: When this record was made.
+                    format: date-time
+                    type: string
                   loan:
                     description: The GPU memory that is held for the pod.
                     properties:
@@ -328,7 +332,7 @@ spec:
                 description: The generation of the spec that this describes.
                 type: integer
               conditions:
-                description: Running, and where they apply WorkLost, Complete and Failed.
+                description: Running, and where they apply Suspended, WorkLost, Complete and Failed.
                 items:
                   description: One aspect of the resource's state.
                   properties:

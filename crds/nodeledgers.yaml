@@ -292,6 +292,7 @@ spec:
                       - Restoring
                       - Running
                       - Stopping
+                      - Killing
                       - Checkpointed
                       - Stopped
                       - Exited
@@ -323,6 +324,13 @@ spec:
                     gpuMoving:
                       description: Whether its GPU state is leaving the card or coming back right now.
                       type: boolean
+                    parkedSince:
+                      description: When its GPU state left the card.
+                      format: date-time
+                      type: string
+                    parkedSeconds:
+                      description: How long its GPU state was off the card before that.
+                      type: integer
                     resumes:
                       description: How often it went on from a checkpoint in this pod.
                       type: integer

@@ -36,33 +36,33 @@ spec:
       jsonPath: .status.pods
     - name: Freed-CPU
       type: string
-      jsonPath: .status.reclaimed.cpu
+      jsonPath: .status.freed.cpu
     - name: Freed-Memory
       type: string
-      jsonPath: .status.reclaimed.memory
-    - name: Reclaimable-CPU
+      jsonPath: .status.freed.memory
+    - name: Freeable-CPU
       type: string
-      jsonPath: .status.reclaimable.cpu
+      jsonPath: .status.freeable.cpu
       priority: 1
-    - name: Reclaimable-Memory
+    - name: Freeable-Memory
       type: string
-      jsonPath: .status.reclaimable.memory
+      jsonPath: .status.freeable.memory
       priority: 1
     - name: Resizing
       type: string
       jsonPath: .status.conditions[?(@.type=="Resizing")].reason
-    - name: Lent-CPU
+    - name: Offered-CPU
       type: string
-      jsonPath: .status.lent.cpu
-    - name: Lent-Memory
+      jsonPath: .status.offered.cpu
+    - name: Offered-Memory
       type: string
-      jsonPath: .status.lent.memory
+      jsonPath: .status.offered.memory
     - name: Lending
       type: string
       jsonPath: .status.conditions[?(@.type=="Lending")].reason
-    - name: Lent-GPU
+    - name: Offered-GPU
       type: string
-      jsonPath: .status.lent.gpuMemory
+      jsonPath: .status.offered.gpuMemory
     - name: GPU
       type: string
       jsonPath: .status.conditions[?(@.type=="LendingGPU")].reason
@@ -102,7 +102,7 @@ spec:
                         key:
                           description: The label's key.
                           maxLength: 317
-                          pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          pattern: ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                           type: string
                         operator:
                           description: How the label is tested.
@@ -250,7 +250,7 @@ spec:
                                 key:
                                   description: The label's key.
                                   maxLength: 317
-                                  pattern: ^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                  pattern: ^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                   type: string
                                 operator:
                                   description: How the label is tested.
@@ -344,7 +344,7 @@ spec:
               pods:
                 description: The running pods that the policy selects.
                 type: integer
-              reclaimed:
+              freed:
                 properties:
                   cpu:
                     description: CPU.
@@ -354,7 +354,7 @@ spec:
                     type: string
                 type: object
                 description: What resizing has freed.
-              reclaimable:
+              freeable:
                 properties:
                   cpu:
                     description: CPU.
@@ -364,7 +364,7 @@ spec:
                     type: string
                 type: object
                 description: What the recommended requests would free in all.
-              lent:
+              offered:
                 properties:
                   cpu:
                     description: CPU.
@@ -410,7 +410,7 @@ spec:
                     resizeReason:
                       description: Why the request is what it is.
                       type: string
-                    lendable:
+                    slack:
                       description: The slack that is, or would be, offered to borrowers.
                       type: string
                     lendReason:

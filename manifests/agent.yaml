@@ -14,7 +14,7 @@ spec:
     spec:
       serviceAccountName: slackwater-agent
       priorityClassName: system-node-critical
-      terminationGracePeriodSeconds: 10
+      terminationGracePeriodSeconds: 30  # a checkpoint under way gets 20 of them
       hostPID: true  # to checkpoint other pods' processes, and to match NVML's PIDs to them
       nodeSelector: {kubernetes.io/os: linux}
       tolerations:

@@ -196,3 +196,29 @@ def test_the_next_agent_finishes_what_a_killed_one_began(api, space, node, clust
     )
     assert_same_process(before, after)
     assert space.job_status("job")["lostWorkSeconds"] == 0
+
+
+def test_a_script_runs_on_from_a_config_map_that_it_holds_open(space, node):
+    script = (
+        "n=0\nuntil [ -e /tmp/finish ]; do n=$((n + 1)); echo $n; sleep 0.2; done\necho the rest was read\n"
+    )
+    space.create(
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "code"}, "data": {"run.sh": script}},
+        objects.flash_job(
+            "job",
+            node,
+            ["bash", "/code/run.sh"],
+            main={"volumeMounts": [{"name": "code", "mountPath": "/code"}]},
+            pod={"volumes": [{"name": "code", "configMap": {"name": "code"}}]},
+            capacity="Regular",
+        ),
+    )
+    eventually(lambda: "3" in space.log("job-1").split(), "the job counts")
+
+    space.suspend("job")
+    space.patch("FlashJob", "job", suspend=False)
+
+    assert int(eventually(lambda: space.log("job-2").split()[0], "the job counts on")) > 3
+    space.finish("job")
+    space.await_phase("FlashJob", "job", "Succeeded")
+    assert space.log("job-2").endswith("the rest was read\n")

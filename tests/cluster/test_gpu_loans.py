@@ -58,7 +58,7 @@ def test_who_may_borrow_and_how_much(api, space, node, card):
             "guard"
             in space.await_reason("ReclamationPolicy", "policy", "LendingGPU", "GuardUnavailable")["message"]
         )
-        assert space.policy_status()["lent"]["gpuMemory"] == "0"
+        assert space.policy_status()["offered"]["gpuMemory"] == "0"
 
         space.patch("ReclamationPolicy", "policy", lend={"gpu": {"guard": "BestEffort"}})
         space.create(objects.gpu_job("huge", None, gib=75))

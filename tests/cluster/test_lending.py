@@ -118,3 +118,20 @@ def test_borrowers_survive_a_kubelet_restart_while_less_is_on_offer_than_they_ho
 
     assert space.run_in("borrower", "echo alive") == "alive\n"
     assert space.container_status("borrower")["restartCount"] == 0
+
+
+def test_a_namespaces_default_limits_do_not_squeeze_a_flash_job(space, node, lender):
+    defaults = {"type": "Container", "default": {"cpu": "100m", "memory": "16Mi"}}
+    space.create(
+        {
+            "apiVersion": "v1",
+            "kind": "LimitRange",
+            "metadata": {"name": "small"},
+            "spec": {"limits": [defaults]},
+        }
+    )
+    space.create(objects.flash_job("job", None, cpu="300m", memory="256Mi", backoffLimit=0))
+
+    pod, _ = space.await_steps("job")
+
+    assert (space.request(pod), space.request(pod, "memory")) == (0, 0)

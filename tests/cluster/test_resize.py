@@ -26,11 +26,9 @@ def test_a_request_shrinks_grows_and_returns_without_a_restart(api, space, node)
     shrunk = space.await_request("web", lambda cpu: cpu < 200)
     assert space.request("web", "memory") < 200 * MIB
     space.await_phase("Pod", "waiting", "Running")
-    eventually(lambda: space.policy_status()["reclaimed"]["cpu"] == f"{1500 - shrunk}m", "the status adds up")
+    eventually(lambda: space.policy_status()["freed"]["cpu"] == f"{1500 - shrunk}m", "the status adds up")
     assert f"{1500 - shrunk}m" in space.kubectl("get", "reclamationpolicies")
-    assert (
-        api.metric("operator", f'slackwater_reclaimed_cpu_cores{{node="{node}"}}') == (1500 - shrunk) / 1000
-    )
+    assert api.metric("operator", f'slackwater_freed_cpu_cores{{node="{node}"}}') == (1500 - shrunk) / 1000
 
     space.delete("Pod", "waiting")
     space.set_load("web", cpu=1, memory=400)
@@ -190,4 +188,4 @@ class TestOnePolicyOverManyKindsOfPod:
         described = mixed.kubectl("describe", "reclamationpolicy", "policy")
 
         assert condition(mixed.get("ReclamationPolicy", "policy"), "Resizing")["status"] == "True"
-        assert all(word in described for word in ("Shrunk", "GuaranteedPod", "UtilizationHPA", "Reclaimed"))
+        assert all(word in described for word in ("Shrunk", "GuaranteedPod", "UtilizationHPA", "Freed"))

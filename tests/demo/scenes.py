@@ -165,7 +165,7 @@ def gpu(space, node):
 
     space.patch("ReclamationPolicy", "policy", lend={"gpu": {"guard": "BestEffort", "relendAfter": "5s"}})
     space.await_reason("ReclamationPolicy", "policy", "LendingGPU", "Lending")
-    say(f"With guard: BestEffort the policy offers {space.policy_status()['lent']['gpuMemory']}.")
+    say(f"With guard: BestEffort the policy offers {space.policy_status()['offered']['gpuMemory']}.")
     space.create(objects.gpu_job("job", None, gib=6))
     pod, before = space.await_steps("job")
     say(f"A flash job borrows {space.get('FlashJob', 'job')['spec']['gpu']['memory']}. The card: {card()}.")

@@ -58,10 +58,9 @@ def test_an_image_exists_only_once_it_is_whole_and_only_root_can_read_it(tmp_pat
     assert images.unneeded({"other"}) == [images.path("pod")]
 
 
-def cards_in(kubelet_dir, content: bytes):
-    (kubelet_dir / "device-plugins").mkdir()
-    (kubelet_dir / "device-plugins" / "kubelet_internal_checkpoint").write_bytes(content)
-    return assigned_cards(kubelet_dir)
+def cards_in(directory, content: bytes):
+    (directory / "kubelet_internal_checkpoint").write_bytes(content)
+    return assigned_cards(directory)
 
 
 def test_only_whole_nvidia_cards_count_as_assigned(tmp_path):

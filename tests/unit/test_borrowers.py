@@ -100,3 +100,11 @@ def test_a_borrower_is_killed_if_it_is_over_its_memory_already(node, monkeypatch
     monkeypatch.setattr(Cgroup, "limit_memory", refuse)
     node.arrive().turn()
     assert (node.signals, node.tree.cpu_limit(node.pod)) == (signals, 500)
+
+
+def test_a_container_with_a_cpu_limit_of_its_own_is_throttled_too(node):
+    limited = a.borrower(cpu=500, memory=256 * MIB, metadata={"uid": UID})
+    limited["spec"]["containers"][0]["resources"]["limits"]["cpu"] = "500m"
+    limited["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "0"
+    node.arrive().turn(cpu=100, pod=limited)
+    assert (node.tree.cpu_limit(node.pod), node.tree.cpu_limit(node.container)) == (500, 100)

@@ -46,7 +46,9 @@ def test_a_card_lends_what_the_owners_peak_and_the_headroom_leave(peak, lendable
     ],
 )
 def test_who_is_suspended(owner_use, tenants, suspended):
-    assert moves(owner_use, *tenants) == Moves(suspend=suspended)
+    decided = moves(owner_use, *tenants)
+    assert (decided.suspend, decided.resume) == (suspended, ())
+    assert set(decided.in_the_way) == {*suspended, *(each.pod_uid for each in tenants if each.leaving)}
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from tests.unit.fake_cluster import FakeCluster, condition, gist
 JOB = "flashjobs/sweep"
 LONGEST_BACKOFF = 300
 DISABLED = {"mode": "Disabled"}
+DISRUPTION = {"type": "DisruptionTarget", "status": "True"}
 
 
 def running(**spec) -> FakeCluster:
@@ -44,6 +45,12 @@ def restored(**spec) -> FakeCluster:
         .settle()
         .wait(40)
     )
+
+
+def rebooted(cluster) -> FakeCluster:
+    states = cluster.end_pod("sweep-1", 255).get("pods/sweep-1")["status"]["containerStatuses"]
+    states[0]["state"]["terminated"]["reason"] = "Unknown"
+    return cluster.edit("pods/sweep-1", status={"containerStatuses": states})
 
 
 def created(cluster) -> list[str]:
@@ -223,9 +230,12 @@ class TestFailures:
             pytest.param(lambda c: stop(c, "Stopped", reason="OwnerNeedsMemory"), id="stopped"),
             pytest.param(lambda c: c.delete("pods/sweep-1").report_run("sweep-1", "Exited"), id="deleted"),
             pytest.param(
-                lambda c: c.end_pod("sweep-1", 137, reason="Evicted").report_run("sweep-1", "Exited"),
-                id="evicted by the kubelet",
+                lambda c: c.end_pod("sweep-1", 137, reason="Evicted", conditions=[DISRUPTION]).report_run(
+                    "sweep-1", "Exited"
+                ),
+                id="evicted for the node's sake",
             ),
+            pytest.param(lambda c: rebooted(c).report_run("sweep-1", "Exited"), id="lost in a reboot"),
         ],
     )
     def test_take_backs_and_interruptions_do_not_count(self, disturb):
@@ -335,3 +345,27 @@ def test_a_forged_status_cannot_aim_the_agent_at_another_pod():
     cluster = running().add(a.pod("victim")).edit(JOB, spec={"suspend": True})
     cluster.edit(JOB, status={"run": {"podUid": uid_of("victim")}}).settle()
     assert uid_of("victim") not in cluster.grants().runs
+
+
+def test_a_job_over_its_own_storage_limit_has_failed():
+    cluster = running(backoffLimit=0).end_pod("sweep-1", 137, reason="Evicted")
+    assert cluster.report_run("sweep-1", "Exited").settle().job().phase == "Failed"
+
+
+def test_a_job_that_dies_of_a_signal_while_it_has_to_leave_keeps_its_image_and_reports_the_loss():
+    status = stop(restored(backoffLimit=0), "Exited", reason="OwnerNeedsMemory").job()
+    assert (status.failures, status.lost_work_seconds, status.image.work_seconds) == (0, 40, 100)
+    assert gist(status, "WorkLost") == (True, "CheckpointFailed")
+
+
+def test_a_restore_pod_that_is_deleted_does_not_cost_the_image():
+    cluster = restoring().delete("pods/sweep-2").report_run("sweep-2", "Stopped", reason="RestoreFailed")
+    assert (cluster.settle().job().image.work_seconds, cluster.job().lost_work_seconds) == (100, 0)
+
+
+def test_time_off_the_card_is_not_work():
+    cluster = running()
+    parked = {"parkedSince": timestamp(cluster.now), "parkedSeconds": 30}
+    assert (
+        stop(cluster.wait(3600), "Stopped", reason="GPURestoreFailed", **parked).job().lost_work_seconds == 70
+    )

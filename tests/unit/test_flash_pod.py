@@ -14,6 +14,7 @@ from slackwater.decide.cluster import Meta
 from slackwater.decide.flash_pod import build_pod, needs, template_problem
 from tests.unit import builders as a
 from tests.unit.builders import CARD, NODE, RECLAIMED_CPU, RECLAIMED_MEMORY
+from tests.unit.fake_cluster import FakeCluster
 
 JOB = Meta("sweep", "shop", "uid-sweep")
 LOAN = Loan(node_name=NODE, card=CARD, owner_container_id="owner", memory=8 * GIB)
@@ -203,3 +204,15 @@ def test_a_template_with_any_one_field_of_the_wrong_form_is_refused_or_builds():
 )
 def test_so_is_a_template_with_several(damage, capacity, mode):
     assert_refused_or_builds(spec_of(spoilt(*damage.items()), capacity=capacity, checkpoint={"mode": mode}))
+
+
+@pytest.mark.parametrize(
+    ("rule", "least"),
+    [(a.limit_range(min={"memory": "16Mi"}), "16Mi"), (a.quota({"limits.memory": "1Ti"}, {}), "0")],
+    ids=["LimitRange", "ResourceQuota"],
+)
+def test_a_borrowing_pod_states_its_sizes_where_the_namespace_would_not_let_it_omit_them(rule, least):
+    job = a.flash_job(template=a.template(a.container(cpu="500m", memory="2Gi")))
+    resources = FakeCluster(job, rule).settle().get("pods/sweep-1")["spec"]["containers"][0]["resources"]
+    assert (resources["requests"]["cpu"], resources["requests"]["memory"]) == ("0", least)
+    assert (resources["limits"]["cpu"], resources["limits"]["memory"]) == ("500m", "2Gi")

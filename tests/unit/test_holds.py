@@ -53,7 +53,7 @@ def without_resize_support():
 def test_a_request_that_must_not_be_resized_says_why_and_lends_instead(reason, objects):
     cluster = idle(*objects, lend={"resources": ["cpu"]})
     assert (cluster.request(), cluster.decision().resize_reason) == (1000, reason)
-    assert (cluster.decision().lend_reason, cluster.decision().lendable) == ("Lending", "900m")
+    assert (cluster.decision().lend_reason, cluster.decision().slack) == ("Lending", "900m")
 
 
 @pytest.mark.parametrize(("memory", "reason"), [(None, "BestEffortPod"), ("1Gi", "NoRequest")])

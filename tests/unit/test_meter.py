@@ -87,10 +87,12 @@ def test_a_peak_outlasts_a_short_warm_up_and_then_ages_out(node):
 
 
 @pytest.mark.parametrize("spoil", [lambda file: file.unlink(), lambda file: file.write_text("garbage")])
-def test_a_container_that_cannot_be_read_is_not_reported_and_lends_nothing(node, spoil):
+def test_a_container_that_cannot_be_read_is_not_reported_and_soon_lends_nothing(node, spoil):
     node.run(WARMUP)
     spoil(node.tree.file(node.path, "memory.current"))
     node.now += 1
+    assert node.sample() == Measurement({}, {"cpu": 900, "memory": 0})
+    node.now += 30
     assert node.sample() == Measurement({}, {"cpu": 0, "memory": 0})
 
 

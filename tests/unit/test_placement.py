@@ -40,7 +40,7 @@ def test_a_loan_is_bound_to_one_card_and_one_owner_container():
     cluster = lender(gpu_job()).settle()
     loan = cluster.grants().runs[uid_of("sweep-1")].loan
     assert (loan.card, loan.owner_container_id, loan.memory) == (CARD, a.container_id("model"), 8 * GIB)
-    assert (gist(cluster.policy(), "LendingGPU"), cluster.policy().lent.gpu_memory) == (
+    assert (gist(cluster.policy(), "LendingGPU"), cluster.policy().offered.gpu_memory) == (
         (True, "Lending"),
         "40Gi",
     )
@@ -189,3 +189,21 @@ def test_a_deleted_jobs_pod_keeps_its_loan_until_it_has_ended():
 
     cluster.end_pod("first-1", 143).settle()
     assert (list(cluster.grants().runs), list(loans(cluster))) == ([uid_of("second-1")], ["second"])
+
+
+def test_borrowers_leave_as_soon_as_the_owner_begins_to():
+    cluster = lender(gpu_job()).settle().start_pod("sweep-1").settle()
+    cluster.add(a.terminating(cluster.get("pods/model"))).settle()
+    assert cluster.grants().runs[uid_of("sweep-1")].stop_reason == "LoanEnded"
+
+
+@pytest.mark.parametrize(("key", "borrowers"), [("nvidia.com/gpu", ["sweep"]), ("dedicated", [])])
+def test_a_loan_is_given_only_where_the_pod_may_run(key, borrowers):
+    cluster = lender(gpu_job()).edit(f"nodes/{NODE}", spec={"taints": [{"key": key, "effect": "NoSchedule"}]})
+    assert list(loans(cluster.settle())) == borrowers
+
+
+def test_a_loan_whose_pod_gets_no_node_goes_to_the_next_job():
+    cluster = lender(gpu_job("stuck", gib=30, age=99), gpu_job("next", gib=30)).settle()
+    assert list(loans(cluster)) == ["stuck"]
+    assert list(loans(cluster.wait(61).settle())) == ["next"]

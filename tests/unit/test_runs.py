@@ -14,10 +14,10 @@ STARTING = a.pod(status={"phase": "Pending", "containerStatuses": None})
 STOP = Reason.OWNER_NEEDS_CPU
 
 
-def step(state=None, pod=RUNNING, stop=None, processes=True, restored=False, **order):
+def step(state=None, pod=RUNNING, stop=None, processes=True, restored=False, busy=False, **order):
     report = state and RunReport(state=state, since=at(0), restored_at=at(0) if restored else None)
     ordered = RunOrder(job="shop/sweep", transparent=True, **order)
-    return next_step(ordered, report, pod and parse.pod(pod), stop, has_processes=processes)
+    return next_step(ordered, report, pod and parse.pod(pod), stop, has_processes=processes, busy=busy)
 
 
 RULES = {
@@ -33,6 +33,12 @@ RULES = {
     "nor twice": ({"restore_from": "x", "state": "Running", "restored": True}, None),
     "nor if it has to leave": ({"restore_from": "x", "stop": STOP}, Step.SUSPEND),
     "a cut-off restore is settled first": ({"state": "Restoring", "stop": STOP}, Step.SETTLE_RESTORE),
+    "a step under way is left to finish": ({"state": "Stopping", "stop": STOP, "busy": True}, None),
+    "unless it is a restore that an owner waits for": (
+        {"state": "Restoring", "stop": STOP, "busy": True},
+        Step.ABANDON_RESTORE,
+    ),
+    "a cut-off kill is finished": ({"state": "Killing", "processes": False}, Step.KILL),
     "an exit is not confirmed while a process lives": ({"ended": True, "pod": None}, None),
     "it is once none does": ({"ended": True, "pod": None, "processes": False}, Step.CONFIRM_EXIT),
     "what starts in a stopped pod is killed": ({"state": "Stopped", "restore_from": "x"}, Step.KILL),

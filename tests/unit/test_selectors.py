@@ -35,9 +35,6 @@ def test_a_selector_matches(selector, matched):
 @pytest.mark.parametrize(
     "selector",
     [
-        {"matchLabels": {"": "x"}},
-        {"matchLabels": {"a/b/c": "x"}},
-        {"matchLabels": {"x" * 64: "x"}},
         {"matchLabels": {"app": "two words"}},
         expression("Equals", "web"),
         expression("In", "-web"),
@@ -46,3 +43,8 @@ def test_a_selector_matches(selector, matched):
 def test_what_no_label_could_be_is_refused(selector):
     with pytest.raises(ValidationError):
         LabelSelector.model_validate(selector)
+
+
+@pytest.mark.parametrize("key", ["", "a/b/c", "x" * 64, "a\n"])
+def test_a_key_that_the_schema_cannot_refuse_is_found(key):
+    assert LabelSelector(match_labels={"example.com/fine": "x", key: "x"}).bad_key() == key

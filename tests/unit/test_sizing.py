@@ -298,7 +298,7 @@ class TestModes:
 
     def test_observe_reports_what_it_would_have_done(self):
         cluster = idle(a.pod(), a.resizing(lend={"resources": ["cpu"]}), a.config(mode="Observe"))
-        assert (cluster.decision().recommended, cluster.decision().lendable) == ("100m", "900m")
+        assert (cluster.decision().recommended, cluster.decision().slack) == ("100m", "900m")
 
 
 class TestOverlappingPolicies:
@@ -342,3 +342,21 @@ def test_an_unanswered_patch_that_lands_after_a_newer_ask_is_not_taken_for_the_o
     cluster.restart_operator()
     cluster.edit_resources("web", requests={"cpu": "100m"}).settle()
     assert cluster.delete("reclamationpolicies/policy").settle().request() == 1000
+
+
+@pytest.mark.parametrize(
+    "flaw",
+    [
+        {"lend": {"gpu": {"borrowerNamespaceSelector": {"matchLabels": {"not a key": "x"}}}}},
+        {"strategy": "Unheard"},
+    ],
+    ids=["a bad label key elsewhere", "unreadable"],
+)
+def test_a_flawed_cautious_policy_still_holds_a_bolder_one_back(flaw):
+    cluster = idle(a.pod(), a.resizing(), a.policy("cautious", **flaw))
+    assert (cluster.request(), gist(cluster.policy("cautious"), "Ready")) == (1000, (False, "InvalidSpec"))
+
+
+def test_a_newer_agents_reason_does_not_spoil_its_report():
+    cluster = idle(a.pod(), a.resizing()).report(evictions={"someone": "Unheard"}).settle()
+    assert cluster.request() == 100

@@ -10,7 +10,7 @@ from tests.unit.fake_cluster import FakeCluster, condition, gist
 def test_a_policy_shows_what_was_freed_and_why():
     cluster = FakeCluster(a.pod(), a.pod("db"), a.guaranteed("fixed"), a.resizing())
     status = cluster.measure().measure("db", cpu="400m").measure("fixed").settle().policy()
-    assert (status.pods, status.reclaimed.cpu, status.reclaimed.memory) == (3, "1380m", "0")
+    assert (status.pods, status.freed.cpu, status.freed.memory) == (3, "1380m", "0")
     assert gist(status, "Ready") == (True, "Accepted")
     assert gist(status, "Resizing") == (True, "Shrunk")
     assert gist(status, "Lending") == gist(status, "LendingGPU") == (False, "Disabled")
@@ -21,19 +21,19 @@ def test_a_policy_shows_what_was_freed_and_why():
 
 def test_a_recommendation_is_reclaimable_and_not_reclaimed():
     status = FakeCluster(a.pod(), a.lending()).measure().settle().policy()
-    assert (status.reclaimed.cpu, status.reclaimable.cpu, status.lent.cpu) == ("0", "900m", "900m")
+    assert (status.freed.cpu, status.freeable.cpu, status.offered.cpu) == ("0", "900m", "900m")
 
 
 def test_a_shrink_counts_as_freed_only_once_the_kubelet_has_admitted_it():
     cluster = FakeCluster(a.pod(), a.resizing()).measure()
     cluster.admits_resizes = False
-    assert cluster.settle().policy().reclaimed.cpu == "0"
-    assert cluster.admit_resize("web").settle().policy().reclaimed.cpu == "900m"
+    assert cluster.settle().policy().freed.cpu == "0"
+    assert cluster.admit_resize("web").settle().policy().freed.cpu == "900m"
 
 
 def test_room_that_an_init_container_still_claims_is_not_counted_as_freed():
     cluster = FakeCluster(a.pod(init=(a.container("setup", cpu="800m"),)), a.resizing()).measure().settle()
-    assert (cluster.request(), cluster.policy().reclaimed.cpu) == (100, "200m")
+    assert (cluster.request(), cluster.policy().freed.cpu) == (100, "200m")
 
 
 def test_a_policy_without_pods_says_so():

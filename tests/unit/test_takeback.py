@@ -96,7 +96,7 @@ def test_a_borrower_is_held_to(pod, share, limit):
 
 @pytest.mark.parametrize(
     ("resource", "use", "room"),
-    [("cpu", 0, 900), ("cpu", 500, 350), ("cpu", 2000, 0), ("cpu", None, 0), ("memory", 0, 0)],
+    [("cpu", 0, 900), ("cpu", 500, 350), ("cpu", 2000, 0), ("memory", 0, 0)],
 )
 def test_an_owner_leaves_its_request_less_its_use_and_margin_of_what_it_lends(resource, use, room):
     grants = {"main": {"lends": {"cpu": {"floor": 100}}}}

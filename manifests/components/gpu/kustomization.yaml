@@ -15,3 +15,8 @@ patches:
                 env:
                   - {name: NVIDIA_VISIBLE_DEVICES, value: all}
                   - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
+                volumeMounts:
+                  - {name: device-plugins, mountPath: /host/device-plugins, readOnly: true}
+            volumes:
+              - name: device-plugins  # where the kubelet records who has which card
+                hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}

@@ -51,6 +51,9 @@ class Borrowers:
         now: float,
     ) -> None:
         """`stopping` has the flash jobs' pods that are being suspended already."""
+        # A notice is kept while its pod is, so that a job that was killed is not taken for one that failed.
+        self._notices = {pod.uid: self._notices[pod.uid] for pod in pods if pod.uid in self._notices}
+        pods = [pod for pod in pods if not pod.ended]
         borrowers = [
             Borrower(
                 pod,
@@ -65,7 +68,6 @@ class Borrowers:
             borrowers, room, self._starved_since, parse_duration(grants.take_back.throttle_for), now
         )
         self._cpu, self._starved_since = decided.cpu, decided.starved_since
-        self._notices = {pod.uid: self._notices[pod.uid] for pod in pods if pod.uid in self._notices}
         for pod in pods:
             if reason := decided.leave.get(pod.uid):
                 log.info("%s has to leave: %s", pod.meta.path, reason)
@@ -75,6 +77,7 @@ class Borrowers:
         metrics.THROTTLED.set(sum(self._cpu[each.pod.uid] < each.holds(Resource.CPU) for each in borrowers))
 
     def confine(self, pods: Collection[Pod], grants: LedgerSpec, now: float) -> None:
+        pods = [pod for pod in pods if not pod.ended]
         self._first_seen = {pod.uid: self._first_seen.get(pod.uid, now) for pod in pods}
         self.awaits_arrival = False
         patience = parse_duration(grants.take_back.eviction_grace) + _EVICTION_DELAY_SECONDS
@@ -98,24 +101,29 @@ class Borrowers:
         held = pod.request(resource.reclaimed)
         limit = confinement(pod, resource, self._cpu.get(pod.uid, held) if resource == Resource.CPU else held)
         try:
-            if limit is None:
-                return
-            if resource == Resource.CPU:
-                cgroup.limit_cpu(limit)
-                return
-            cgroup.limit_memory(limit)
-            # Runtimes such as the JVM size themselves from their own container's limit.
-            for container in pod.containers:
-                borrowed = container.requests.get(resource.reclaimed)
-                if (
-                    borrowed
-                    and resource not in {*container.requests, *container.limits}
-                    and (own := cgroup.container(container.id))
-                ):
-                    own.limit_memory(borrowed)
+            if limit is not None:
+                (_limit_cpu if resource == Resource.CPU else _limit_memory)(pod, cgroup, limit)
         except OSError as error:
             if error.errno == errno.EBUSY:
                 log.warning("%s already uses more memory than it borrows, and is killed", pod.meta.path)
                 cgroup.signal(signal.SIGKILL)
             elif cgroup.exists() and error.errno not in (errno.ENOENT, errno.ENODEV):
                 log.warning("cannot limit the %s of %s: %s", resource, pod.meta.path, error)
+
+
+def _limit_cpu(pod: Pod, cgroup: Cgroup, limit: int) -> None:
+    """cgroup v1 refuses a pod's quota below a container's, so one with its own limit is held down itself."""
+    limited = [container for container in pod.containers if Resource.CPU in container.limits]
+    cgroup.limit_cpu(max([limit, *(container.limits[Resource.CPU] for container in limited)]))
+    for container in limited:
+        if own := cgroup.container(container.id):
+            own.limit_cpu(min(limit, container.limits[Resource.CPU]))
+
+
+def _limit_memory(pod: Pod, cgroup: Cgroup, limit: int) -> None:
+    cgroup.limit_memory(limit)
+    # Runtimes such as the JVM size themselves from their own container's limit.
+    for container in pod.containers:
+        borrowed = container.requests.get(Resource.MEMORY.reclaimed)
+        if borrowed and Resource.MEMORY not in container.limits and (own := cgroup.container(container.id)):
+            own.limit_memory(borrowed + container.requests.get(Resource.MEMORY, 0))

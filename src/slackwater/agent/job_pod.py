@@ -28,6 +28,9 @@ class JobPod:
             return []
         return [found for container in self.pod.containers if (found := self.cgroup.container(container.id))]
 
+    def has_running_container(self) -> bool:
+        return any(container.pids() for container in self.containers())
+
     def main(self) -> Cgroup | None:
         return self.cgroup.container(self.pod.main.id) if self.pod and self.cgroup else None
 

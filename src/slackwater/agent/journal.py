@@ -28,12 +28,19 @@ class Journal:
     def get(self, pod_uid: str) -> RunReport:
         return self._reports.get(pod_uid) or RunReport(state=RunState.RUNNING, since=at(time.time()))
 
-    def write(
-        self, pod_uid: str, state: RunState | None = None, *, message: str = "", **changes: Any
-    ) -> None:
-        before = self.get(pod_uid)
+    def write(self, pod_uid: str, state: RunState | None = None, **changes: Any) -> None:
+        before, now = self.get(pod_uid), at(time.time())
+        if before.state.is_final:  # The operator may have acted on it already.
+            return
         if state and state != before.state:
-            changes |= {"state": state, "since": at(time.time()), "message": message[-MESSAGE_LIMIT:]}
+            changes |= {"state": state, "since": now}
+        if "message" in changes:
+            changes["message"] = changes["message"][-MESSAGE_LIMIT:]
+        is_parked = changes.get("gpu_parked", before.gpu_parked)
+        if is_parked and not before.parked_since:
+            changes["parked_since"] = now
+        elif before.parked_since and not is_parked:
+            changes |= {"parked_since": None, "parked_seconds": before.seconds_parked(now.timestamp())}
         self._replace(self._reports | {pod_uid: before.model_copy(update=changes)})
 
     def keep_only(self, pod_uids: Collection[str]) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from slackwater.agent import metrics
@@ -10,6 +9,7 @@ from slackwater.agent.borrowers import Borrowers
 from slackwater.agent.cgroups import Cgroups
 from slackwater.agent.checkpoint.images import Images
 from slackwater.agent.checkpoint.steps import Steps, availability
+from slackwater.agent.gpu.cards import Cards
 from slackwater.agent.gpu.loans import Loans
 from slackwater.agent.gpu.parking import Parking
 from slackwater.agent.histories import Histories
@@ -21,7 +21,7 @@ from slackwater.agent.runs import Runs
 from slackwater.agent.tasks import Tasks
 from slackwater.agent.view import View
 from slackwater.api.base import at
-from slackwater.api.ledger import LedgerSpec, LedgerStatus, RunState
+from slackwater.api.ledger import LedgerSpec, LedgerStatus
 from slackwater.api.names import Resource
 from slackwater.kube.client import connect
 from slackwater.kube.credentials import Credentials, StartupError
@@ -30,34 +30,29 @@ from slackwater.kube.watch import follow
 
 _ARRIVAL_POLL_SECONDS = 0.02
 _CARD_POLL_SECONDS = 0.1
-# As the agent is in the node's PID namespace, this is the node's own file tree.
-_NODE_ROOT = Path("/proc/1/root")
+# Within the DaemonSet's grace period. CRIU is safest left to finish.
+_SHUTDOWN_SECONDS = 20
 
-
-@dataclass(frozen=True)
-class Paths:
-    cgroup_root: Path
-    state_dir: Path
-    kubelet_dir: Path
+# The DaemonSet's mounts.
+_CGROUPS = Path("/host/cgroup")
+_STATE = Path("/var/lib/slackwater")
+_DEVICE_PLUGINS = Path("/host/device-plugins")
 
 
 class Agent:
-    def __init__(self, view: View, paths: Paths, health: Health) -> None:
+    def __init__(self, view: View, health: Health, tasks: Tasks) -> None:
         self._view, self._health = view, health
-        self._cgroups = Cgroups(paths.cgroup_root)
+        self._cgroups = Cgroups(_CGROUPS)
         if not self._cgroups.has_pods():
-            raise StartupError(
-                f"no kubepods cgroup under {paths.cgroup_root}; mount the node's /sys/fs/cgroup there"
-            )
-        images, tasks = Images(paths.state_dir), Tasks()
-        self._histories = Histories(paths.state_dir / "history.json")
-        self._journal = Journal(paths.state_dir / "journal.json", view.changed.set)
-        parking = Parking(self._journal)
+            raise StartupError(f"no kubepods cgroup under {_CGROUPS}; mount the node's /sys/fs/cgroup there")
+        self._histories = Histories(_STATE / "history.json")
+        self._journal = Journal(_STATE / "journal.json", view.changed.set)
+        images, parking = Images(_STATE), Parking(self._journal)
         self._meter = Meter(self._cgroups, self._histories)
         self._borrowers = Borrowers(self._cgroups)
         self._runs = Runs(self._journal, images, Steps(self._journal, images, parking), tasks)
-        kubelet_dir = _NODE_ROOT / paths.kubelet_dir.relative_to("/")
-        self._loans = Loans(view, kubelet_dir, self._histories, self._journal, parking, tasks)
+        self._cards = Cards(view, _DEVICE_PLUGINS, self._histories)
+        self._loans = Loans(self._cards, self._journal, parking, tasks)
         self._checkpoints = availability()
         self._measurement: Measurement | None = None
         self._sampled_at: float | None = None
@@ -84,36 +79,33 @@ class Agent:
             await asyncio.sleep(_CARD_POLL_SECONDS if jobs else SAMPLE_SECONDS / 2)
 
     def report(self) -> LedgerStatus | None:
-        if self._measurement is None:
+        cards = self._cards.reports()
+        if self._measurement is None or cards is None:
             return None
         runs = self._view.grants.runs if self._view.grants else {}
         return LedgerStatus(
             reported_at=at(time.time()),
             checkpoints=self._checkpoints,
-            gpus=self._loans.driver,
+            gpus=self._cards.driver,
             usage=self._measurement.usage,
-            cards=self._loans.reports(),
+            cards=cards,
             evictions={uid: reason for uid, reason in self._borrowers.leaving.items() if uid not in runs},
             runs=dict(self._journal.reports),
         )
 
     def _turn(self, now: float) -> None:
         grants = self._view.grants
-        borrowers = [pod for pod in self._view.pods().values() if pod.is_borrower and not pod.ended]
+        borrowers = [pod for pod in self._view.pods().values() if pod.is_borrower]
         if self._sampled_at is None or now - self._sampled_at >= SAMPLE_SECONDS:
             self._sample(now)
             # Without a ledger it is not known who lends, and that is no reason to throw borrowers out.
             if grants and self._measurement:
-                stopping = [
-                    uid
-                    for uid, run in self._journal.reports.items()
-                    if run.state == RunState.STOPPING or run.state.is_final
-                ]
+                stopping = [uid for uid, run in self._journal.reports.items() if run.state.is_leaving]
                 self._borrowers.share_out(borrowers, grants, self._measurement.room, stopping, now)
         self._borrowers.confine(borrowers, grants or LedgerSpec(), now)
         if grants:
             jobs = self._jobs()
-            self._runs.advance(jobs, grants, self._loans.ended(jobs) | self._borrowers.leaving)
+            self._runs.advance(jobs, grants, self._loans.taken_back(jobs) | self._borrowers.leaving)
 
     def _sample(self, now: float) -> None:
         measurement = self._meter.sample(self._view.owners(), now)
@@ -123,7 +115,7 @@ class Agent:
         metrics.ROOM[Resource.MEMORY].set(measurement.room[Resource.MEMORY])
         if self._view.grants:
             self._histories.keep_only(self._view.grants.owners)
-        self._histories.save_if_due(now)
+        self._histories.save_if_due(now, (measurement.usage, self._cards.reports()))
 
     def _jobs(self) -> list[JobPod]:
         runs = self._view.grants.runs if self._view.grants else {}
@@ -134,9 +126,9 @@ class Agent:
         ]
 
 
-async def run(credentials: Credentials, node: str, paths: Paths, port: int) -> None:
-    view, health = View(node), Health()
-    agent = Agent(view, paths, health)
+async def run(credentials: Credentials, node: str, port: int) -> None:
+    view, health, tasks = View(node), Health(), Tasks()
+    agent = Agent(view, health, tasks)
     async with connect(credentials, "slackwater-agent") as client:
         loops = [
             agent.protect_owners(),
@@ -145,3 +137,4 @@ async def run(credentials: Credentials, node: str, paths: Paths, port: int) -> N
             *(follow(client, source) for source in view.sources),
         ]
         await serve(health, port, loops)
+    await tasks.finish(_SHUTDOWN_SECONDS)

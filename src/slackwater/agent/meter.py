@@ -15,6 +15,8 @@ from slackwater.decide.takeback import room_lent
 SAMPLE_SECONDS = 1
 # A CPU peak is the mean of this many samples, so that one probe or `kubectl exec` does not set it.
 _CPU_PEAK_SAMPLES = 5
+# A container that restarts keeps its last use for this long, or each restart would throw borrowers out.
+_RESTART_SECONDS = 15
 
 
 @dataclass
@@ -40,17 +42,24 @@ class Meter:
         self._cgroups = cgroups
         self._histories = histories
         self._taps: dict[str, _Tap] = {}
+        # When each container was last measured, and its use then; by pod UID and name.
+        self._uses: dict[tuple[str, str], tuple[float, dict[Resource, int]]] = {}
 
     def sample(self, owners: Iterable[tuple[Pod, Owner]], now: float) -> Measurement:
         measurement = Measurement({}, dict.fromkeys(Resource, 0))
         taps, self._taps = self._taps, {}
+        uses, self._uses = self._uses, {}
         for pod, owner in owners:
             for container in pod.long_running:
                 tap = taps.get(container.id) or self._new_tap(pod, container)
                 if tap and (use := self._read(tap, pod, container, now)):
                     usage = self._usage(pod, owner, container)
                     measurement.usage.setdefault(pod.uid, {})[container.name] = usage
-                    if usage.history_seconds >= owner.warmup_seconds:
+                    uses[pod.uid, container.name] = (now, use)
+                measured_at, use = uses.get((pod.uid, container.name), (0, None))
+                if use and now - measured_at <= _RESTART_SECONDS:
+                    self._uses[pod.uid, container.name] = (measured_at, use)
+                    if self._is_warm(pod, owner, container):
                         for resource in Resource:
                             measurement.room[resource] += room_lent(
                                 pod, owner, container, resource, use[resource]
@@ -80,12 +89,12 @@ class Meter:
         return {Resource.CPU: round(tap.millicores_since(-2)), Resource.MEMORY: memory}
 
     def _usage(self, pod: Pod, owner: Owner, container: Container) -> Usage:
-        histories = {
-            resource: self._histories.get(pod.uid, container.name, resource) for resource in Resource
-        }
         window = max(owner.warmup_seconds, SHORTEST_WINDOW_SECONDS)
-        warm = all(history.observed_seconds >= owner.warmup_seconds for history in histories.values())
         return Usage(
-            peak={resource: history.peak(window) for resource, history in histories.items()},
-            history_seconds=owner.warmup_seconds if warm else 0,
+            peak={r: self._histories.get(pod.uid, container.name, r).peak(window) for r in Resource},
+            history_seconds=owner.warmup_seconds if self._is_warm(pod, owner, container) else 0,
         )
+
+    def _is_warm(self, pod: Pod, owner: Owner, container: Container) -> bool:
+        histories = (self._histories.get(pod.uid, container.name, resource) for resource in Resource)
+        return all(history.observed_seconds >= owner.warmup_seconds for history in histories)

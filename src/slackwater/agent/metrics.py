@@ -15,11 +15,11 @@ THROTTLED = Gauge("slackwater_agent_throttled_borrowers", "Borrowers that get le
 TAKE_BACKS = Counter(
     "slackwater_agent_take_backs", "Borrowers that had to leave the node or a card.", ["reason"]
 )
-GPU_LENT = Gauge(
-    "slackwater_agent_gpu_lent_bytes", "GPU memory on loan to jobs that are on the card.", ["card"]
+GPU_BORROWED = Gauge(
+    "slackwater_agent_gpu_borrowed_bytes", "GPU memory on loan to jobs that are on the card.", ["card"]
 )
-GPU_LENDABLE = Gauge(
-    "slackwater_agent_gpu_lendable_bytes", "The most that a card's loans may add up to.", ["card"]
+GPU_OFFERED = Gauge(
+    "slackwater_agent_gpu_offered_bytes", "The most that a card's loans may add up to.", ["card"]
 )
 OPERATION_SECONDS = Histogram(
     "slackwater_agent_operation_seconds",

@@ -1,7 +1,7 @@
 """What /proc says about a container's processes."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 
@@ -25,6 +25,11 @@ def restored_process(pids: Iterable[int]) -> int | None:
     inits = _namespace_inits(pids)
     placeholder = container_init(inits)
     return next((pid for pid, status in inits.items() if int(status["PPid"][0]) == placeholder), None)
+
+
+def started_from_outside(pids: Collection[int]) -> list[int]:
+    """A container's main process, whether or not it has a PID namespace to itself."""
+    return [pid for pid, status in _statuses(pids).items() if int(status["PPid"][0]) not in pids]
 
 
 def is_restoring(pids: Iterable[int]) -> bool:

@@ -7,6 +7,8 @@ from typing import Any
 
 log = logging.getLogger(__name__)
 
+Work = Callable[[], Coroutine[Any, Any, object]]
+
 _PAUSE_AFTER_ERROR_SECONDS = 1
 
 
@@ -19,7 +21,13 @@ class Tasks:
     def busy(self, key: str) -> bool:
         return key in self._running
 
-    def start(self, key: str, work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+    def start(self, key: str, work: Work) -> None:
+        if not self.busy(key):
+            self.interrupt(key, work)
+
+    def interrupt(self, key: str, work: Work) -> None:
+        """Cancels what is running. That may still be unwinding when `work` begins."""
+
         async def run() -> None:
             try:
                 await work()
@@ -27,7 +35,13 @@ class Tasks:
                 log.exception("a step for %s failed, and will be tried again", key)
                 await asyncio.sleep(_PAUSE_AFTER_ERROR_SECONDS)
             finally:
-                del self._running[key]
+                if self._running.get(key) is asyncio.current_task():
+                    del self._running[key]
 
-        if not self.busy(key):
-            self._running[key] = asyncio.create_task(run())
+        if earlier := self._running.get(key):
+            earlier.cancel()
+        self._running[key] = asyncio.create_task(run())
+
+    async def finish(self, seconds: float) -> None:
+        if self._running:
+            await asyncio.wait(self._running.values(), timeout=seconds)

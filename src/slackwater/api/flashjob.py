@@ -155,6 +155,8 @@ class Run(Model):
 
     pod_uid: Uid | None = None
     """Set once the pod exists."""
+    record_time: Time | None = None
+    """When this record was made."""
     loan: Loan | None = None
     """The GPU memory that is held for the pod."""
     start_time: Time | None = None
@@ -208,4 +210,4 @@ class FlashJobStatus(Model):
     observed_generation: int = 0
     """The generation of the spec that this describes."""
     conditions: Conditions = ()
-    """Running, and where they apply WorkLost, Complete and Failed."""
+    """Running, and where they apply Suspended, WorkLost, Complete and Failed."""

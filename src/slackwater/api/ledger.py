@@ -145,6 +145,7 @@ class RunState(StrEnum):
     RESTORING = "Restoring"
     RUNNING = "Running"
     STOPPING = "Stopping"
+    KILLING = "Killing"
     # In the last three the job's processes are known to be dead.
     CHECKPOINTED = "Checkpointed"
     STOPPED = "Stopped"
@@ -153,6 +154,10 @@ class RunState(StrEnum):
     @property
     def is_final(self) -> bool:
         return self in (RunState.CHECKPOINTED, RunState.STOPPED, RunState.EXITED)
+
+    @property
+    def is_leaving(self) -> bool:
+        return self not in (RunState.RESTORING, RunState.RUNNING)
 
 
 class RunReport(Model):
@@ -174,8 +179,16 @@ class RunReport(Model):
     """Set while its GPU state is not wholly on the card: the bytes needed to bring it back."""
     gpu_moving: bool = False
     """Whether its GPU state is leaving the card or coming back right now."""
+    parked_since: Time | None = None
+    """When its GPU state left the card."""
+    parked_seconds: int = 0
+    """How long its GPU state was off the card before that."""
     resumes: int = 0
     """How often it went on from a checkpoint in this pod."""
+
+    def seconds_parked(self, until: float) -> int:
+        current = max(0, int(until - self.parked_since.timestamp())) if self.parked_since else 0
+        return self.parked_seconds + current
 
 
 class LedgerStatus(Model):

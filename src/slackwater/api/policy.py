@@ -112,7 +112,7 @@ class Totals(Model):
     """Memory."""
 
 
-class LentTotals(Totals):
+class OfferedTotals(Totals):
     gpu_memory: str = "0"
     """GPU memory."""
 
@@ -136,7 +136,7 @@ class Decision(Model):
     """The request that the peak calls for."""
     resize_reason: str | None = None
     """Why the request is what it is."""
-    lendable: str | None = None
+    slack: str | None = None
     """The slack that is, or would be, offered to borrowers."""
     lend_reason: str | None = None
     """Why the slack is or is not offered."""
@@ -149,11 +149,11 @@ class PolicyStatus(Model):
     """The generation of the spec that this describes."""
     pods: int = 0
     """The running pods that the policy selects."""
-    reclaimed: Totals = Totals()
+    freed: Totals = Totals()
     """What resizing has freed."""
-    reclaimable: Totals = Totals()
+    freeable: Totals = Totals()
     """What the recommended requests would free in all."""
-    lent: LentTotals = LentTotals()
+    offered: OfferedTotals = OfferedTotals()
     """The slack on offer to borrowers, whether or not one holds it."""
     decisions: tuple[Decision, ...] = ()
     """A row for each container and resource, blocked ones first; at most 100."""

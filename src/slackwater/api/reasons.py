@@ -14,7 +14,13 @@ class Reason(StrEnum):
         reason.meaning = meaning
         return reason
 
+    @classmethod
+    def _missing_(cls, value: object) -> "Reason":
+        # During an upgrade, a newer release's word must not make a whole object unreadable.
+        return Reason.UNKNOWN
+
     # Policies and the configuration
+    UNKNOWN = "Unknown", "A newer release gave a reason that this one does not know."
     ACCEPTED = "Accepted", "The resource is valid and in force."
     INVALID_SPEC = "InvalidSpec", "The spec cannot be used; the message names the field."
     UNKNOWN_CONTAINER = "UnknownContainer", "An exception names a container that no selected pod has."

@@ -1,14 +1,16 @@
 """Kubernetes label selectors."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field
 
 from slackwater.api.base import Model, rule, rules
 
 _NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-LabelKey = Annotated[str, Field(max_length=317, pattern=rf"^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?{_NAME}$")]
+_KEY = rf"^([a-z0-9]([-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}$"
+LabelKey = Annotated[str, Field(max_length=317, pattern=_KEY)]
 LabelValue = Annotated[str, Field(max_length=63, pattern=rf"^({_NAME})?$")]
 
 
@@ -46,16 +48,9 @@ class LabelSelector(Model):
     match_expressions: Annotated[tuple[LabelRequirement, ...], Field(max_length=64)] | None = None
     """Further tests of labels."""
 
-    @field_validator("match_labels")
-    @classmethod
-    def _keys_are_label_keys(cls, labels: dict[str, str] | None) -> dict[str, str] | None:
-        # A structural schema cannot constrain a map's keys.
-        for key in labels or ():
-            try:
-                LabelRequirement(key=key, operator="Exists")
-            except ValueError:
-                raise ValueError(f"{key[:80]!r} is not a label key") from None
-        return labels
+    def bad_key(self) -> str | None:
+        """A structural schema cannot constrain a map's keys. No object has such a label, so none matches."""
+        return next((key for key in self.match_labels or () if not re.fullmatch(_KEY, key)), None)
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return all(labels.get(key) == value for key, value in (self.match_labels or {}).items()) and all(

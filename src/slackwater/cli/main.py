@@ -6,7 +6,6 @@ import logging
 import os
 import sys
 from importlib.metadata import version
-from pathlib import Path
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -26,13 +25,6 @@ def _parser() -> argparse.ArgumentParser:
 
     agent = programs.add_parser("agent", parents=[shared], help="run a node's agent, inside its DaemonSet")
     agent.add_argument("--node", required=True, help="the name of this node")
-    agent.add_argument("--cgroup-root", type=Path, default=Path("/host/cgroup"), help="the node's cgroups")
-    agent.add_argument(
-        "--state-dir", type=Path, default=Path("/var/lib/slackwater"), help="for history and checkpoints"
-    )
-    agent.add_argument(
-        "--kubelet-dir", type=Path, default=Path("/var/lib/kubelet"), help="the kubelet's root on the node"
-    )
     return parser
 
 
@@ -48,8 +40,7 @@ def main() -> int:
         if options.program == "agent":
             from slackwater.agent import main as agent
 
-            paths = agent.Paths(options.cgroup_root, options.state_dir, options.kubelet_dir)
-            asyncio.run(agent.run(in_cluster(), options.node, paths, options.port))
+            asyncio.run(agent.run(in_cluster(), options.node, options.port))
         else:
             from slackwater.operator import main as operator
 

@@ -1,10 +1,12 @@
 """On one card: how much may be lent, and which borrowers are suspended or may come back."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from slackwater.api.ledger import CardReport, Loan
 from slackwater.api.policy import Strategy
+from slackwater.api.reasons import Reason
 from slackwater.decide.forecast import MARGINS
 
 
@@ -48,6 +50,30 @@ class Tenant:
 class Moves:
     suspend: tuple[str, ...] = ()
     resume: tuple[str, ...] = ()
+    # Those whose memory the owner is waiting for, whether or not they can be moved yet.
+    in_the_way: tuple[str, ...] = ()
+
+
+def card_report(card: Card, owner_container_id: str, *, shareable: bool, warm: bool) -> CardReport:
+    if not shareable:
+        reason = Reason.CARD_NOT_SHAREABLE
+    elif not warm:
+        reason = Reason.WARMING_UP
+    else:
+        reason = Reason.LENDING if card.lendable else Reason.NO_SLACK
+    lendable = card.lendable if reason == Reason.LENDING else 0
+    return CardReport(
+        owner_container_id=owner_container_id, peak=card.owner_peak, lendable=lendable, reason=reason
+    )
+
+
+def loan_stands(loan: Loan, reports: Mapping[str, CardReport]) -> bool:
+    report = reports.get(loan.card)
+    return (
+        report is not None
+        and report.owner_container_id == loan.owner_container_id
+        and report.reason != Reason.CARD_NOT_SHAREABLE
+    )
 
 
 def moves_on(card: Card, tenants: Sequence[Tenant]) -> Moves:
@@ -58,15 +84,19 @@ def moves_on(card: Card, tenants: Sequence[Tenant]) -> Moves:
     spare = card.free + on_their_way_out - unfilled - card.headroom
 
     # A suspended job can start another CUDA process, and a suspension can have been cut short.
-    suspend = [t for t in tenants if t.parked is not None and t.used and not (t.leaving or t.returning)]
-    spare += sum(tenant.used for tenant in suspend)
-    # Those above their loan go first, then the newest.
-    for tenant in reversed(sorted(present, key=lambda tenant: tenant.used > tenant.loan)):  # noqa: C413
-        if spare < 0 and not tenant.returning:
-            suspend.append(tenant)
+    stray = [t for t in tenants if t.parked is not None and t.used and not (t.leaving or t.returning)]
+    spare += sum(tenant.used for tenant in stray)
+    awaited = [tenant for tenant in tenants if tenant.leaving] + stray
+    # Those that can be moved now go first: those above their loan, and then the newest.
+    for tenant in sorted(present, key=lambda tenant: (not tenant.returning, tenant.used > tenant.loan))[::-1]:
+        if spare < 0:
+            awaited.append(tenant)
             spare += tenant.claim
-    if suspend or any(tenant.leaving for tenant in tenants):
-        return Moves(suspend=tuple(tenant.pod_uid for tenant in suspend))
+    if awaited:
+        return Moves(
+            suspend=tuple(tenant.pod_uid for tenant in awaited if not (tenant.leaving or tenant.returning)),
+            in_the_way=tuple(tenant.pod_uid for tenant in awaited if tenant.used),
+        )
 
     # A restore into too little memory is fatal, so both the forecast and the card itself must have room.
     unlent = card.lendable - sum(tenant.claim for tenant in present)

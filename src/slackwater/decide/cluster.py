@@ -137,12 +137,23 @@ class Pod:
 
 
 @dataclass(frozen=True, slots=True)
+class Taint:
+    key: str
+    value: str
+    effect: str
+
+
+@dataclass(frozen=True, slots=True)
 class Node:
     meta: Meta
     capacity: Amounts = field(default_factory=dict)
     allocatable: Amounts = field(default_factory=dict)
     schedulable: bool = True
-    out_of_service: bool = False
+    taints: tuple[Taint, ...] = ()
+
+    @property
+    def out_of_service(self) -> bool:
+        return any(taint.key == "node.kubernetes.io/out-of-service" for taint in self.taints)
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +172,8 @@ class Quota:
     used: Amounts
     # It covers only some of the namespace's pods.
     scoped: bool = False
+    # It admits only containers that state their CPU or memory.
+    wants_sizes: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -232,6 +245,13 @@ class Snapshot:
     @cached_property
     def pod_by_path(self) -> Mapping[str, Pod]:
         return {pod.meta.path: pod for pod in self.pods}
+
+    def least_requests(self, namespace: str) -> Amounts | None:
+        """None if a container may leave CPU and memory out there, with no default put in and no refusal."""
+        ranges = [limits for limits in self.limit_ranges if limits.meta.namespace == namespace]
+        if not ranges and not any(q.wants_sizes and q.meta.namespace == namespace for q in self.quotas):
+            return None
+        return {r: max((limits.container_min.get(r, 0) for limits in ranges), default=0) for r in Resource}
 
     def grants(self, node: str) -> LedgerSpec:
         ledger = self.ledgers.get(node)

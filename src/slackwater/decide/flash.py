@@ -29,6 +29,9 @@ _SAVING_FAILURES = (Reason.CHECKPOINT_FAILED, Reason.RESTORE_FAILED, Reason.GPU_
 # Doubled after each failure. An interruption waits the shortest time, so that a node cannot spin the job.
 _SHORTEST_RETRY_SECONDS = 2
 _LONGEST_RETRY_SECONDS = 300
+# A loan whose pod gets no node in this time is given up, and left to other jobs for as long again.
+_UNUSED_LOAN_SECONDS = 60
+_DEATH_BY_SIGNAL = 128
 
 
 @dataclass(frozen=True)
@@ -120,11 +123,14 @@ class _Step:
             return self._show(waiting, place.reason, place.message)
         number = self.status.pods + 1
         self._set(pods=number, pod_name=f"{self._job.name}-{number}", node_name=place.node)
-        self._set(run=Run(loan=place.loan), retry_time=None)
+        self._set(run=Run(record_time=at(self._snapshot.now), loan=place.loan), retry_time=None)
         return self._show(waiting, Reason.STARTING)
 
     def follow(self, run: Run, in_the_way: Collection[str]) -> None:
         pod = self._snapshot.pod_by_path.get(f"{self._job.namespace}/{self.status.pod_name}")
+        if self._wastes_loan(run, pod):
+            self._set(retry_time=at(self._snapshot.now + _UNUSED_LOAN_SECONDS))
+            return self._close_run()
         if run.pod_uid is None:
             if pod is None:
                 return self._await_pod(run)
@@ -142,12 +148,17 @@ class _Step:
         if report and report.state == RunState.CHECKPOINTED:
             return self._checkpointed(run, report)
         if report and report.state == RunState.STOPPED:
-            return self._stopped(run, report)
+            return self._stopped(run, pod, report)
         if pod is None or pod.ended:
             return self._ended(run, pod, report)
         if run.stop_reason and not pod.node:
             return self._close_run()
         return self._show_progress(run, pod, report)
+
+    def _wastes_loan(self, run: Run, pod: Pod | None) -> bool:
+        unplaced = not pod.node if pod else run.pod_uid is None
+        waited = self._snapshot.now - run.record_time.timestamp() if run.record_time else 0
+        return run.loan is not None and unplaced and waited > _UNUSED_LOAN_SECONDS
 
     def _await_pod(self, run: Run) -> None:
         if self._stop_reason(run, ()):
@@ -183,7 +194,7 @@ class _Step:
         return run
 
     def _show_progress(self, run: Run, pod: Pod, report: RunReport | None) -> None:
-        stopping = report.reason if report and report.state == RunState.STOPPING else run.stop_reason
+        stopping = (report.reason if report and report.state.is_leaving else None) or run.stop_reason
         restoring = self.status.image is not None and run.start_time is None
         if stopping:
             self._show(Phase.SUSPENDING, stopping)
@@ -208,19 +219,22 @@ class _Step:
             id=run.pod_uid or "",
             node_name=self.status.node_name or "",
             container_image=report.container_image,
-            work_seconds=earlier + _worked(run, report.since.timestamp()),
+            work_seconds=earlier + _worked(run, report, report.since.timestamp()),
             card=run.loan.card if run.loan else None,
         )
         self._set(image=image, last_checkpoint_time=report.since)
         self._find("Suspended", True, report.reason or Reason.CHECKPOINTED)
         self._close_run()
 
-    def _stopped(self, run: Run, report: RunReport) -> None:
+    def _stopped(self, run: Run, pod: Pod | None, report: RunReport) -> None:
         reason = report.reason or Reason.INTERRUPTED
-        self._lose(reason, report.message or reason.meaning, _worked(run, report.since.timestamp()))
+        # A pod that was removed under a checkpoint or a restore says nothing against either.
+        if reason in _SAVING_FAILURES and _was_removed(pod):
+            reason = Reason.INTERRUPTED
+        self._lose(reason, report.message or reason.meaning, _worked(run, report, report.since.timestamp()))
 
     def _ended(self, run: Run, pod: Pod | None, report: RunReport | None) -> None:
-        interrupted = pod is None or pod.meta.deleting or pod.disrupted
+        interrupted = _was_removed(pod)
         succeeded = pod is not None and pod.phase == "Succeeded" and not interrupted
         # The agent sends no signal that a Transparent job could answer with a clean exit.
         transparent = self._spec.checkpoint.mode == CheckpointMode.TRANSPARENT
@@ -228,18 +242,21 @@ class _Step:
         node = self._snapshot.nodes.get(self.status.node_name or "")
         confirmed = node is None or node.out_of_service or (report is not None and report.state.is_final)
         if not (self_evident or confirmed):
-            stopping = run.stop_reason or (report and report.state == RunState.STOPPING)
+            stopping = run.stop_reason or (report and report.state.is_leaving)
             self._show(Phase.SUSPENDING if stopping else self.status.phase, Reason.WAITING_FOR_AGENT)
         elif succeeded:
             self._set(exit_code=0)
             self._end(Phase.SUCCEEDED, Reason.COMPLETED)
-        elif pod is None or interrupted:
-            end = (pod and pod.main.finished) or (report.since.timestamp() if report else self._snapshot.now)
-            self._lose(
-                Reason.INTERRUPTED, f"Pod {self.status.pod_name} was removed or evicted.", _worked(run, end)
-            )
         else:
-            self._failed(run, pod)
+            end = (pod and pod.main.finished) or (report.since.timestamp() if report else self._snapshot.now)
+            name, unsaved = self.status.pod_name, _worked(run, report, end)
+            if pod is None or interrupted:
+                self._lose(Reason.INTERRUPTED, f"Pod {name} was removed, evicted or lost.", unsaved)
+            elif report and report.reason and (pod.main.exit_code or 0) > _DEATH_BY_SIGNAL:
+                reason = Reason.CHECKPOINT_FAILED if transparent else report.reason
+                self._lose(reason, f"Pod {name} was killed while it had to leave ({report.reason}).", unsaved)
+            else:
+                self._failed(run, pod)
 
     def _failed(self, run: Run, pod: Pod) -> None:
         failed = next((container for container in pod.containers if container.exit_code), pod.main)
@@ -279,6 +296,7 @@ class _Step:
     def _end(self, phase: Phase, reason: Reason, message: str = "") -> None:
         self._set(run=None, image=None, retry_time=None)
         self._show(phase, reason, message)
+        self._find("Suspended", False, reason, message)
         self._find("Complete" if phase == Phase.SUCCEEDED else "Failed", True, reason, message)
 
     def _show(self, phase: Phase, reason: Reason, message: str = "") -> None:
@@ -297,6 +315,14 @@ def _controls(job: Meta, pod: Pod) -> bool:
     return pod.meta.namespace == job.namespace and controller is not None and controller.uid == job.uid
 
 
-def _worked(run: Run, until: float) -> int:
+def _was_removed(pod: Pod | None) -> bool:
+    return pod is None or pod.meta.deleting or pod.disrupted
+
+
+def _worked(run: Run, report: RunReport | None, until: float) -> int:
     """Times have whole seconds, and work that began is never reported as none."""
-    return max(1, math.ceil(until - run.start_time.timestamp())) if run.start_time else 0
+    if run.start_time is None:
+        return 0
+    return max(
+        1, math.ceil(until - run.start_time.timestamp()) - (report.seconds_parked(until) if report else 0)
+    )

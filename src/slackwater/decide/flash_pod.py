@@ -7,9 +7,9 @@ from typing import Any
 from slackwater.api.base import Json
 from slackwater.api.config import GpuSettings
 from slackwater.api.flashjob import Capacity, CheckpointMode, FlashJobSpec, FlashJobStatus, SavedImage
-from slackwater.api.names import API_VERSION, FLASH_JOB_LABEL, Resource
+from slackwater.api.names import API_VERSION, FLASH_JOB_LABEL, NVIDIA_GPU, Resource
 from slackwater.api.quantities import format_amount, parse_amount
-from slackwater.decide.cluster import Meta
+from slackwater.decide.cluster import Amounts, Meta, Taint
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 PLACEHOLDER_VOLUME = "slackwater-placeholder"
@@ -22,7 +22,7 @@ def template_problem(spec: FlashJobSpec) -> str:
     """What the schema cannot catch. The API server checks the rest when the pod is created."""
     try:
         return next(_problems(spec), "")
-    except (TypeError, AttributeError, LookupError) as error:
+    except (TypeError, AttributeError, LookupError, ValueError) as error:
         return f"spec.template is not a pod template: a field has the wrong form or is missing ({error})"
 
 
@@ -45,6 +45,7 @@ def _problems(spec: FlashJobSpec) -> Iterator[str]:
             for problem in _container_problems(container, spec, is_init=key == "initContainers"):
                 yield f"{where}.{key}[{index}].{problem}"
     # A field of the wrong form must fail now, not when the job resumes.
+    _tolerations(spec)
     saved = SavedImage(id="any", node_name="", container_image="", work_seconds=0)
     build_pod(Meta(""), spec, FlashJobStatus(node_name="any", image=saved), GpuSettings(), "")
     if any(volume["name"] == PLACEHOLDER_VOLUME for volume in pod.get("volumes") or ()):
@@ -92,8 +93,28 @@ def loan_size(spec: FlashJobSpec) -> int:
     return parse_amount(Resource.MEMORY, spec.gpu.memory) if spec.gpu else 0
 
 
+def tolerates(spec: FlashJobSpec, taint: Taint) -> bool:
+    return taint.effect == "PreferNoSchedule" or any(
+        each.get("key") in (None, "", taint.key)
+        and each.get("effect") in (None, "", taint.effect)
+        and (each.get("operator") == "Exists" or each.get("value", "") == taint.value)
+        for each in _tolerations(spec)
+    )
+
+
+def _tolerations(spec: FlashJobSpec) -> list[Json]:
+    """A pod that asks for a whole card is usually given this toleration. One with a loan asks for none."""
+    own = [dict(each) for each in spec.template["spec"].get("tolerations") or ()]
+    return [*own, {"key": NVIDIA_GPU, "operator": "Exists", "effect": "NoSchedule"}]
+
+
 def build_pod(
-    job: Meta, spec: FlashJobSpec, status: FlashJobStatus, gpu: GpuSettings, own_image: str
+    job: Meta,
+    spec: FlashJobSpec,
+    status: FlashJobStatus,
+    gpu: GpuSettings,
+    own_image: str,
+    least_requests: Amounts | None = None,
 ) -> Json:
     template = copy.deepcopy(spec.template)
     pod, metadata = template["spec"], template.get("metadata", {})
@@ -102,11 +123,12 @@ def build_pod(
     if status.run and status.run.loan:
         main["env"] = [*(main.get("env") or ()), {"name": VISIBLE_DEVICES, "value": status.run.loan.card}]
         _reserve_host_memory(main, loan_size(spec))
+        pod["tolerations"] = _tolerations(spec)
         if gpu.runtime_class_name:
             pod["runtimeClassName"] = gpu.runtime_class_name
     if spec.capacity == Capacity.RECLAIMED:
         for container in (*pod["containers"], *(pod.get("initContainers") or ())):
-            _borrow(container)
+            _borrow(container, least_requests)
     if status.image:
         _wait_for_restore(pod, status.image.container_image, own_image)
     if status.node_name:
@@ -160,13 +182,18 @@ def _reserve_host_memory(container: Json, extra: int) -> None:
     _set_resources(container, requests, limits)
 
 
-def _borrow(container: Json) -> None:
+def _borrow(container: Json, least_requests: Amounts | None) -> None:
     amounts = {r.reclaimed: str(amount) for r in Resource if (amount := _borrowed(container, r))}
     requests, limits = (
         {name: value for name, value in _stated(container, part).items() if name not in list(Resource)}
         | amounts
         for part in ("requests", "limits")
     )
+    # Left out, these would be refused by a quota, or filled in with a LimitRange's defaults.
+    for resource, least in (least_requests or {}).items():
+        if borrowed := _borrowed(container, Resource(resource)):
+            requests[str(resource)] = format_amount(resource, least)
+            limits[str(resource)] = format_amount(resource, max(borrowed, least))
     _set_resources(container, requests, limits)
 
 

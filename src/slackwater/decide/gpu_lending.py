@@ -25,6 +25,9 @@ class GpuLender:
     offer: Offer
 
     def admits(self, namespace: str, snapshot: Snapshot) -> bool:
+        """Borrowers leave as soon as the owner begins to, since its card may go to any pod next."""
+        if self.pod.meta.deleting or not self.container.running:
+            return False
         known = snapshot.namespaces.get(namespace)
         labels = known.meta.labels if known else {}
         same = namespace == self.pod.meta.namespace

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from slackwater.api.base import at
-from slackwater.api.ledger import ContainerGrant, LendTerms, Owner, RunState
+from slackwater.api.ledger import ContainerGrant, LendTerms, Owner
 from slackwater.api.names import Resource
 from slackwater.api.policy import Strategy
 from slackwater.api.reasons import Reason
@@ -49,11 +49,7 @@ def plan_node(name: str, terms: Mapping[str, Terms], snapshot: Snapshot, holds: 
     leaving = {
         *to_evict,
         *(uid for uid, order in grants.runs.items() if order.stop_reason),
-        *(
-            uid
-            for uid, run in (report.runs if report else {}).items()
-            if run.state == RunState.STOPPING or run.state.is_final
-        ),
+        *(uid for uid, run in (report.runs if report else {}).items() if run.state.is_leaving),
     }
     node = snapshot.nodes.get(name)
     room = make_room(node, pods, sizings, grants.runs, leaving, snapshot.now) if node else Room()

@@ -10,7 +10,7 @@ from slackwater.api.names import Resource
 from slackwater.api.quantities import describe_amount
 from slackwater.api.reasons import Reason
 from slackwater.decide.cluster import Snapshot
-from slackwater.decide.flash_pod import loan_size, needs
+from slackwater.decide.flash_pod import loan_size, needs, tolerates
 from slackwater.decide.lending import borrowed
 from slackwater.decide.node_plan import NodePlan
 
@@ -61,9 +61,7 @@ class Placer:
     def still_lent(self, loan: Loan, namespace: str) -> bool:
         plan = self._nodes.get(loan.node_name)
         return any(
-            lender.container.id == loan.owner_container_id
-            and lender.container.running
-            and lender.admits(namespace, self._snapshot)
+            lender.container.id == loan.owner_container_id and lender.admits(namespace, self._snapshot)
             for lender in (plan.gpu_lenders if plan else ())
         )
 
@@ -94,12 +92,7 @@ class Placer:
             if node is None or any(node.meta.labels.get(key) != value for key, value in selector.items()):
                 continue
             for lender in plan.gpu_lenders:
-                if (
-                    lender.offer.offered
-                    and lender.container.running
-                    and not lender.pod.meta.deleting
-                    and lender.admits(namespace, self._snapshot)
-                ):
+                if lender.offer.offered and lender.admits(namespace, self._snapshot):
                     for uuid, card in lender.cards.items():
                         if image is None or image.card == uuid:
                             unlent = max(0, card.lendable - self._on_loan[uuid])
@@ -114,6 +107,8 @@ class Placer:
         node = self._snapshot.nodes.get(name)
         if node is None or not node.schedulable or name not in self._nodes:
             return "takes no new pods"
+        if taint := next((taint for taint in node.taints if not tolerates(spec, taint)), None):
+            return f"has the taint {taint.key}"
         pods = self._snapshot.active_pods_on[name]
         for resource, amount in needs(spec).items():
             if spec.capacity == Capacity.RECLAIMED:

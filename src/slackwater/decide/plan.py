@@ -13,7 +13,7 @@ from slackwater.decide.node_plan import NodePlan, plan_node
 from slackwater.decide.placement import Placer
 from slackwater.decide.sizing import Sizing
 from slackwater.decide.statuses import policy_status
-from slackwater.decide.terms import Terms, selects, terms_of
+from slackwater.decide.terms import Terms, selects, spec_of, terms_of
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _terms(selections: Mapping[str, list[tuple[str, Policy]]]) -> dict[str, Term
     for pod_uid, pairs in selections.items():
         key = tuple(policy.meta.uid for _, policy in pairs)
         if key not in shared:
-            shared[key] = terms_of([policy.spec for _, policy in pairs if policy.spec])
+            shared[key] = terms_of([spec_of(policy) for _, policy in pairs])
         terms[pod_uid] = shared[key]
     return terms
 

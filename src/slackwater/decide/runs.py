@@ -11,23 +11,31 @@ class Step(Enum):
     RESTORE = auto()
     # The last agent died during a restore, which may or may not have worked.
     SETTLE_RESTORE = auto()
+    # The pod has to leave during its restore. Its image is as good as before.
+    ABANDON_RESTORE = auto()
     SUSPEND = auto()
     CONFIRM_EXIT = auto()
     KILL = auto()
 
 
 def next_step(
-    order: RunOrder, report: RunReport | None, pod: Pod | None, stop: Reason | None, *, has_processes: bool
+    order: RunOrder,
+    report: RunReport | None,
+    pod: Pod | None,
+    stop: Reason | None,
+    *,
+    has_processes: bool,
+    busy: bool = False,
 ) -> Step | None:
-    """For a pod that has no step under way. `stop` is why it has to leave, if it does."""
+    """`stop` is why the pod has to leave, if it does. `busy` says that a step is under way."""
     state = report.state if report else RunState.RUNNING
-    if state.is_final:
-        # A container can start after its pod was reported as stopped.
-        return Step.KILL if has_processes and state != RunState.EXITED else None
-    if state == RunState.STOPPING:
-        return Step.SUSPEND
-    if state == RunState.RESTORING:
-        return Step.SETTLE_RESTORE
+    if busy:
+        return Step.ABANDON_RESTORE if stop and state == RunState.RESTORING else None
+    # A container can start after its pod was reported as stopped.
+    if state == RunState.KILLING or (state.is_final and has_processes):
+        return Step.KILL
+    if state != RunState.RUNNING:
+        return {RunState.STOPPING: Step.SUSPEND, RunState.RESTORING: Step.SETTLE_RESTORE}.get(state)
     if order.ended:
         return None if has_processes else Step.CONFIRM_EXIT
     if pod is None or pod.ended or pod.meta.deleting:

@@ -81,7 +81,7 @@ class Sizing:
         waits = any(request.record and request.admitted < request.current for request in self.requests)
         return self.pod.resize_pending if waits else ""
 
-    def freed(self, resource: Resource, amounts: Mapping[str, int]) -> int:
+    def would_free(self, resource: Resource, amounts: Mapping[str, int]) -> int:
         """What the scheduler gains when containers request these amounts instead of their originals."""
         originals = {r.container.name: r.original for r in self.requests if r.resource == resource}
 
@@ -90,9 +90,9 @@ class Sizing:
 
         return max(0, total(originals) - total({**originals, **amounts}))
 
-    def reclaimed(self, resource: Resource) -> int:
+    def freed(self, resource: Resource) -> int:
         ours = (r for r in self.requests if r.resource == resource and r.record)
-        return self.freed(resource, {r.container.name: max(r.current, r.admitted) for r in ours})
+        return self.would_free(resource, {r.container.name: max(r.current, r.admitted) for r in ours})
 
 
 def size_pod(

@@ -9,7 +9,7 @@ from slackwater.api.names import Resource
 from slackwater.api.policy import (
     GPU_MEMORY,
     Decision,
-    LentTotals,
+    OfferedTotals,
     PolicySpec,
     PolicyStatus,
     ResizeMode,
@@ -21,6 +21,7 @@ from slackwater.decide.cluster import Config, Pod, Policy, Snapshot
 from slackwater.decide.gpu_lending import GpuLender
 from slackwater.decide.lending import Offer, offer_of
 from slackwater.decide.sizing import WITHHELD, Request, Sizing
+from slackwater.decide.terms import spec_of
 
 _MOST_DECISIONS = 100
 _MOST_NAMED_PODS = 5
@@ -35,7 +36,7 @@ def policy_status(
     snapshot: Snapshot,
 ) -> PolicyStatus:
     """`pods` are those that the policy selects; the sizings and lenders are theirs."""
-    spec, mode = policy.spec or PolicySpec(), snapshot.settings.mode
+    spec, mode = spec_of(policy), snapshot.settings.mode
     resized = () if spec.resize.mode == ResizeMode.DISABLED else spec.resize.resources
     lent = [resource for resource in Resource if resource in spec.lend.resources]
     rows = [
@@ -75,9 +76,9 @@ def policy_status(
     return PolicyStatus(
         observed_generation=policy.meta.generation,
         pods=len(pods),
-        reclaimed=Totals(**_described({r: sum(sizing.reclaimed(r) for sizing in sizings) for r in Resource})),
-        reclaimable=Totals(**_described({r: sum(_reclaimable(s, r) for s in sizings) for r in Resource})),
-        lent=LentTotals(
+        freed=Totals(**_described({r: sum(sizing.freed(r) for sizing in sizings) for r in Resource})),
+        freeable=Totals(**_described({r: sum(_freeable(s, r) for s in sizings) for r in Resource})),
+        offered=OfferedTotals(
             **_described(offered),
             gpu_memory=describe_amount(GPU_MEMORY, sum(lender.offer.offered for lender in lenders)),
         ),
@@ -114,6 +115,14 @@ def config_status(config: Config, sizings: Sequence[Sizing], snapshot: Snapshot)
 def _readiness(policy: Policy, pods: Sequence[Pod]) -> Finding:
     if policy.spec is None:
         return Finding("Ready", False, Reason.INVALID_SPEC, policy.problem)
+    selectors = {
+        "selector": policy.spec.selector,
+        "lend.gpu.borrowerNamespaceSelector": policy.spec.lend.gpu.borrower_namespace_selector,
+    }
+    for field, selector in selectors.items():
+        if selector and (key := selector.bad_key()) is not None:
+            message = f"spec.{field}.matchLabels: {key[:80]!r} is not a label key, so nothing matches."
+            return Finding("Ready", False, Reason.INVALID_SPEC, message)
     present = {container.name for pod in pods for container in pod.containers}
     for index, exception in enumerate(policy.spec.containers):
         if pods and exception.name not in present:
@@ -154,9 +163,9 @@ def _blocked(sizings: Sequence[Sizing]) -> Finding:
     return Finding("GrowthBlocked", True, Reason.GROWTH_BLOCKED, f"{len(blocked)} cannot grow back: {named}")
 
 
-def _reclaimable(sizing: Sizing, resource: Resource) -> int:
+def _freeable(sizing: Sizing, resource: Resource) -> int:
     ours = (request for request in sizing.requests if request.resource == resource)
-    return sizing.freed(resource, {r.container.name: r.recommended for r in ours if r.recommended})
+    return sizing.would_free(resource, {r.container.name: r.recommended for r in ours if r.recommended})
 
 
 def _described(amounts: dict[Resource, int]) -> dict[str, str]:
@@ -179,7 +188,7 @@ def _decision(
         peak=shown(request.peak),
         recommended=shown(request.recommended),
         resize_reason=_own(request.reason, spec, mode).value if resizes else None,
-        lendable=shown(offer.slack) if lends else None,
+        slack=shown(offer.slack) if lends else None,
         lend_reason=_own(offer.reason, spec, mode).value if lends else None,
     )
 
@@ -192,6 +201,6 @@ def _gpu_decision(lender: GpuLender) -> Decision:
         peak=describe_amount(GPU_MEMORY, sum(card.peak for card in lender.cards.values()))
         if lender.cards
         else None,
-        lendable=describe_amount(GPU_MEMORY, lender.offer.slack),
+        slack=describe_amount(GPU_MEMORY, lender.offer.slack),
         lend_reason=lender.offer.reason.value,
     )

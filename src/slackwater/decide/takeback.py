@@ -33,10 +33,10 @@ class TakeBack:
     starved_since: float | None
 
 
-def room_lent(pod: Pod, owner: Owner, container: Container, resource: Resource, use: int | None) -> int:
-    """What an owner leaves free at this moment. Unknown use leaves nothing."""
+def room_lent(pod: Pod, owner: Owner, container: Container, resource: Resource, use: int) -> int:
+    """What an owner leaves free at this moment."""
     grant = owner.containers.get(container.name)
-    if use is None or grant is None or resource not in grant.lends or pod.ended:
+    if grant is None or resource not in grant.lends or pod.ended:
         return 0
     request = min(container.requests.get(resource, 0), container.admitted(resource))
     return max(0, request - forecast(use, owner.strategy, grant.lends[resource].floor))
@@ -72,11 +72,10 @@ def take_back(
 
 
 def confinement(pod: Pod, resource: Resource, borrowed: int) -> int | None:
-    """The pod's limit: what it borrows on top of what it has by right. None where it borrows nothing."""
+    """What the pod may use: what it borrows on top of what it requests. None where it borrows nothing."""
     if not pod.request(resource.reclaimed):
         return None
-    own = pod.total(lambda c: max(c.requests.get(resource, 0), c.limits.get(resource, 0)))
-    limit = max(own + pod.overhead.get(resource, 0), pod.request(resource)) + borrowed
+    limit = pod.request(resource) + borrowed
     return max(limit, SMALLEST_CPU) if resource == Resource.CPU else limit
 
 

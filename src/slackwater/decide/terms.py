@@ -7,7 +7,15 @@ from enum import StrEnum
 from typing import TypeVar
 
 from slackwater.api.names import FLASH_JOB_LABEL, Resource
-from slackwater.api.policy import ContainerException, Guard, PolicySpec, ResizeMode, Strategy, WhenBlocked
+from slackwater.api.policy import (
+    ContainerException,
+    Guard,
+    PolicySpec,
+    Resize,
+    ResizeMode,
+    Strategy,
+    WhenBlocked,
+)
 from slackwater.api.quantities import parse_amount, parse_duration
 from slackwater.decide.cluster import Pod, Policy
 from slackwater.decide.forecast import MARGINS
@@ -48,15 +56,21 @@ class Terms:
         return (entry for spec in self.specs for entry in spec.containers if entry.name == container)
 
 
+def spec_of(policy: Policy) -> PolicySpec:
+    """A policy that cannot be read may be holding any pod back, so it holds back its whole namespace."""
+    return policy.spec or PolicySpec(resize=Resize(mode=ResizeMode.DISABLED))
+
+
 def selects(policy: Policy, pod: Pod) -> bool:
     """Borrowers and flash jobs are never owners, and a static pod belongs to its kubelet."""
-    if policy.spec is None or policy.meta.deleting or policy.meta.namespace != pod.meta.namespace:
+    if policy.meta.deleting or policy.meta.namespace != pod.meta.namespace:
         return False
     if pod.is_borrower or FLASH_JOB_LABEL in pod.meta.labels or pod.static:
         return False
     if not pod.node or pod.ended:
         return False
-    return policy.spec.selector is None or policy.spec.selector.matches(pod.meta.labels)
+    selector = spec_of(policy).selector
+    return selector is None or selector.matches(pod.meta.labels)
 
 
 def terms_of(specs: Sequence[PolicySpec]) -> Terms:

@@ -24,6 +24,7 @@ from slackwater.decide.cluster import (
     Qos,
     Quota,
     Role,
+    Taint,
 )
 
 
@@ -68,8 +69,15 @@ def pod(body: Json) -> Pod:
         volume["name"] for volume in spec.get("volumes", ()) if volume.keys() & {"emptyDir", "ephemeral"}
     }
     containers = tuple(_container(each, role, states.get(each["name"], {}), scratch) for each, role in roles)
-    # The kubelet's own reasons: it evicted the pod, or turned it away before it ran.
-    turned_away = status.get("phase") == "Failed" and status.get("reason") not in (None, "DeadlineExceeded")
+    # The kubelet turned the pod away, or lost its containers in a reboot. When it evicts for the node's sake
+    # it adds DisruptionTarget; without that, the pod broke its own storage limit.
+    turned_away = status.get("phase") == "Failed" and status.get("reason") not in (
+        None,
+        "DeadlineExceeded",
+        "Evicted",
+    )
+    lost = any(container.state_reason in ("Unknown", "ContainerStatusUnknown") for container in containers)
+    not_its_fault = turned_away or (lost and "reason" not in status)
     return Pod(
         meta=meta(body),
         containers=containers,
@@ -81,7 +89,7 @@ def pod(body: Json) -> Pod:
         overhead=_amounts(spec.get("overhead")),
         pod_requests=_amounts(spec["resources"].get("requests")) if spec.get("resources") else None,
         static="kubernetes.io/config.mirror" in body["metadata"].get("annotations", ()),
-        disrupted=turned_away or conditions.get("DisruptionTarget", {}).get("status") == "True",
+        disrupted=not_its_fault or conditions.get("DisruptionTarget", {}).get("status") == "True",
         unschedulable=scheduled.get("message", "") if scheduled.get("status") == "False" else "",
         resize_pending=f"{resize.get('reason')}: {resize.get('message', '')}" if resize else "",
         resize_pending_since=_seconds(resize.get("lastTransitionTime")) or 0,
@@ -127,7 +135,7 @@ def node(body: Json) -> Node:
         capacity=_amounts(status.get("capacity")),
         allocatable=_amounts(status.get("allocatable")),
         schedulable=ready and not spec.get("unschedulable"),
-        out_of_service=any(t["key"] == "node.kubernetes.io/out-of-service" for t in spec.get("taints", ())),
+        taints=tuple(Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints", ())),
     )
 
 
@@ -167,6 +175,7 @@ def quota(body: Json) -> Quota:
         requests(hard, min),
         requests(used, max),
         scoped=bool({"scopes", "scopeSelector"} & body.get("spec", {}).keys()),
+        wants_sizes=any(key.rpartition(".")[2] in list(Resource) for key in hard),
     )
 
 

@@ -42,7 +42,7 @@ class Executor:
         return self._attempts.refusals("resize", "create-pod")
 
     async def carry_out(self, plan: Plan, snapshot: Snapshot) -> None:
-        # Jobs' records first, since the ledgers are drawn from them; pods last, once agents know of them.
+        # Jobs' records first, since the ledgers are drawn from them. Then the offers that pods need.
         recorded = await _each(self._status(crds.FLASH_JOB, each.job, each.status) for each in plan.jobs)
         specs = ledger_specs(plan.nodes, list(self._view.jobs), snapshot)
         await _each(self._node(node, specs[name], snapshot) for name, node in plan.nodes.items())
@@ -126,7 +126,8 @@ class Executor:
         for pod in plan.delete_pods:
             await self._attempts.write("delete-pod", pod.uid, partial(self._writes.delete_pod, pod))
         if plan.create_pod and job.spec:
-            body = build_pod(job.meta, job.spec, plan.status, snapshot.settings.gpu, self._own_image)
+            least = snapshot.least_requests(job.meta.namespace)
+            body = build_pod(job.meta, job.spec, plan.status, snapshot.settings.gpu, self._own_image, least)
             await self._attempts.write("create-pod", job.meta.uid, partial(self._writes.create_pod, body))
 
     def _tell_blocked(self, sizings: Iterable[Sizing]) -> None:

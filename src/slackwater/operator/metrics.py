@@ -17,7 +17,7 @@ def _per_node(name: str, description: str) -> dict[Resource, Gauge]:
     return {r: Gauge(f"slackwater_{name}_{unit}", description, ["node"]) for r, (unit, _) in _UNITS.items()}
 
 
-_RECLAIMED = _per_node("reclaimed", "Requests that resizing has freed.")
+_FREED = _per_node("freed", "Requests that resizing has freed.")
 _OFFERED = _per_node("offered", "Slack that owners offer to borrowers.")
 _BORROWED = _per_node("borrowed", "Lent capacity that borrowers hold.")
 _DECISIONS = Gauge(
@@ -40,12 +40,10 @@ PASS_SECONDS = Histogram("slackwater_pass_seconds", "The time that one snapshot,
 
 def record(snapshot: Snapshot, plan: Plan) -> None:
     for resource, (_, scale) in _UNITS.items():
-        for gauges in (_RECLAIMED, _OFFERED, _BORROWED):
+        for gauges in (_FREED, _OFFERED, _BORROWED):
             gauges[resource].clear()
         for name, node in plan.nodes.items():
-            _RECLAIMED[resource].labels(name).set(
-                sum(sizing.reclaimed(resource) for sizing in node.sizings) / scale
-            )
+            _FREED[resource].labels(name).set(sum(sizing.freed(resource) for sizing in node.sizings) / scale)
             _OFFERED[resource].labels(name).set(node.offered[resource] / scale)
             _BORROWED[resource].labels(name).set(borrowed(snapshot.active_pods_on[name], resource) / scale)
 

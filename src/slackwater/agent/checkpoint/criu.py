@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from slackwater.agent.checkpoint import files, linux, mounts
+from slackwater.agent.checkpoint import aliases, files, linux, mounts
 from slackwater.agent.checkpoint.rights import Rights, can_dump_other_users, could_trace_criu
 from slackwater.agent.checkpoint.streams import log_pipes
 from slackwater.agent.processes import status_of
@@ -48,7 +48,9 @@ def checkpoint(pid: int, pids: list[int], scratch_mounts: list[str], image: str,
     table = mounts.parse_mounts(os.fsdecode(Path(f"/proc/{pid}/mountinfo").read_bytes()))
     external = mounts.external_points(table)
     volumes = list(dict.fromkeys([*scratch_mounts, *mounts.scratch_points(table)]))
-    upper = os.open(f"/proc/1/root{mounts.upper_directory(table)}", os.O_RDONLY | os.O_DIRECTORY)
+    upper_path = mounts.upper_directory(table)
+    with linux.mounts_of(1):  # The node's own symlinks resolve only there.
+        upper = os.open(upper_path, os.O_RDONLY | os.O_DIRECTORY)
     container = {
         "external": external,
         "volumes": volumes,
@@ -59,6 +61,7 @@ def checkpoint(pid: int, pids: list[int], scratch_mounts: list[str], image: str,
         # CRIU often fails to tie a mount to its master on the node again, and the job ends here anyway.
         linux.make_mounts_private()
         root, *volume_trees = (linux.clone_mount(point) for point in ("/", *volumes))
+        container["aliases"] = aliases.dated_directories(external)
 
     options = [f"--tree={pid}", "--leave-stopped", f"--ghost-limit={_GHOST_LIMIT}"]
     options += [f"--external=mnt[{point}]:{index}" for index, point in enumerate(external)]
@@ -83,8 +86,11 @@ def restore(placeholder: int, cgroups: list[str], image: str, logs: str, done_fi
 
     with linux.mounts_of(placeholder):
         trees = [linux.clone_mount(point, writable=True) for point in ("/", *container["volumes"])]
+        for point, name in container["aliases"].items():
+            aliases.add_alias(linux.clone_mount(point, writable=True), name)
+    # In the job's cgroups, because what goes into a tmpfs is memory, and has to count against its limit.
     for tree, archive in zip(trees, ["layer", *(f"volume-{n}" for n in range(len(trees) - 1))], strict=True):
-        files.unpack(tree, directory / f"{archive}.tar")
+        files.unpack(tree, directory / f"{archive}.tar", first=lambda: linux.join_cgroups(cgroups))
 
     root, *external = _staged(placeholder, ["/", *container["external"]])
     options = [f"--root={root}", "--restore-detached", f"--pidfile={done_file}"]
@@ -136,12 +142,8 @@ def _criu(
     ]
 
     def become_criu() -> None:
-        if cgroups:
-            # Some runtimes give the agent a cgroup namespace, and cgroup v2 lets no process out of one.
-            linux.enter(linux.open_namespace(1, "cgroup"))
-        for entrance in cgroups:
-            Path(entrance).write_text("0")
         if action == "restore":
+            linux.join_cgroups(cgroups)
             linux.mount_fresh("proc", Path("/proc"))
         for namespace in namespaces:
             linux.enter(namespace)

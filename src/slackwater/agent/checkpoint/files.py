@@ -46,13 +46,15 @@ def save_layer(tree: int, upper: int, mount_points: Collection[str], archive: Pa
     _write(tree, archive, add_changes)
 
 
-def unpack(tree: int, archive: Path) -> None:
+def unpack(tree: int, archive: Path, first: Callable[[], None] | None = None) -> None:
+    """`first` runs in the unpacking process, before it is shut in."""
+
     def extract(stream: BinaryIO) -> None:
         with tarfile.open(fileobj=stream, mode="r|", bufsize=_BUFFER, errorlevel=2) as tar:
             tar.extractall("/", numeric_owner=True, filter=_make_way)
 
     with archive.open("rb") as stream:
-        _inside(tree, lambda: extract(stream))
+        _inside(tree, lambda: extract(stream), first)
 
 
 def _write(tree: int, archive: Path, fill: Callable[[tarfile.TarFile], None]) -> None:
@@ -65,8 +67,10 @@ def _write(tree: int, archive: Path, fill: Callable[[tarfile.TarFile], None]) ->
         _inside(tree, lambda: pack(stream))
 
 
-def _inside(tree: int, work: Callable[[], None]) -> None:
+def _inside(tree: int, work: Callable[[], None], first: Callable[[], None] | None = None) -> None:
     def confined() -> None:
+        if first:
+            first()
         # Looking up a user's name would load the tenant's libnss, and an import the tenant's Python.
         vars(tarfile).update(pwd=None, grp=None)
         sys.meta_path.clear()

@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -27,6 +27,13 @@ def open_namespace(pid: int | str, kind: str) -> int:
 
 def enter(namespace: int) -> None:
     _checked(_libc.setns(namespace, 0), "setns")
+
+
+def join_cgroups(entrances: Iterable[str]) -> None:
+    # Some runtimes give the agent a cgroup namespace, and cgroup v2 lets no process out of one.
+    enter(open_namespace(1, "cgroup"))
+    for entrance in entrances:
+        Path(entrance).write_text("0")
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from pathlib import Path
 from slackwater.agent import processes
 from slackwater.agent.checkpoint.images import Images, Manifest
 from slackwater.agent.checkpoint.rights import can_dump_other_users
+from slackwater.agent.endings import give_up, stop
 from slackwater.agent.gpu.parking import Parking
 from slackwater.agent.job_pod import JobPod, until
 from slackwater.agent.journal import Journal
@@ -27,7 +28,7 @@ from slackwater.decide.flash_pod import PLACEHOLDER_DIRECTORY
 log = logging.getLogger(__name__)
 
 _WORKER = "slackwater.agent.checkpoint.criu"
-# No owner waits for a restore, and it runs within the job's own CPU limit, so this is generous.
+# Generous, since a restore runs within the job's own CPU limit. One that an owner waits for is abandoned.
 _RESTORE_DEADLINE_SECONDS = 1800
 
 
@@ -50,13 +51,13 @@ class Steps:
         if self._images.exists(job.uid):
             await self._end_checkpointed(job)
         elif job.pod is None or not began:
-            await self._stop(job)
+            await stop(job, self._journal)
         elif job.order.transparent:
             await self._checkpoint(job, job.pod, parse_duration(settings.checkpoint_deadline), again=again)
-        elif again or any(container.pids() for container in job.containers()):
+        elif again or job.has_running_container():
             await self._ask_to_end(job, min(job.pod.grace_seconds, parse_duration(settings.eviction_grace)))
         else:
-            self._journal.write(job.uid, RunState.EXITED)
+            await give_up(job, self._journal, reason or Reason.INTERRUPTED, "")
 
     async def restore(self, job: JobPod) -> None:
         main, image = job.main(), job.order.restore_from
@@ -77,10 +78,7 @@ class Steps:
             }
             await run_worker(_WORKER, "restore", arguments, _RESTORE_DEADLINE_SECONDS)
         except (WorkError, OSError, ValueError) as error:
-            # A pod that was deleted under the restore says nothing against the image.
-            return await self._stop(
-                job, Reason.RESTORE_FAILED if job.main_pids() else Reason.INTERRUPTED, str(error)
-            )
+            return await stop(job, self._journal, Reason.RESTORE_FAILED, str(error))
         return self._mark_restored(job)
 
     async def settle_restore(self, job: JobPod) -> None:
@@ -89,12 +87,13 @@ class Steps:
         if job.job_process() or (self._done_file(job).exists() and not job.main_pids()):
             self._mark_restored(job)
         else:
-            await self._stop(job, Reason.INTERRUPTED, "The agent went away during the restore.")
+            await stop(job, self._journal, Reason.INTERRUPTED, "The agent went away during the restore.")
 
     async def _checkpoint(self, job: JobPod, pod: Pod, deadline: float, *, again: bool) -> None:
         pid, main = job.job_process(), job.main()
         if pid is None or main is None:
-            return self._journal.write(job.uid, RunState.EXITED)
+            unseen = "its process cannot be found; a sandboxed runtime cannot be checkpointed"
+            return await give_up(job, self._journal, Reason.CHECKPOINT_FAILED, unseen)
         if again:  # The last attempt may have left it stopped, and an image would record that.
             main.signal(signal.SIGCONT)
         try:
@@ -118,12 +117,9 @@ class Steps:
                 )
                 await asyncio.to_thread(self._images.publish, job.uid, manifest)
         except (WorkError, OSError) as error:
-            if job.job_process() is None:  # It ended by itself meanwhile.
-                return self._journal.write(job.uid, RunState.EXITED)
             late = f"the checkpoint missed its deadline of {deadline:g} s"
-            return await self._stop(
-                job, Reason.CHECKPOINT_FAILED, late if isinstance(error, TimeoutError) else str(error)
-            )
+            cause = late if isinstance(error, TimeoutError) else str(error)
+            return await give_up(job, self._journal, Reason.CHECKPOINT_FAILED, cause)
         return await self._end_checkpointed(job)
 
     async def _end_checkpointed(self, job: JobPod) -> None:
@@ -135,18 +131,11 @@ class Steps:
 
     async def _ask_to_end(self, job: JobPod, grace: float) -> None:
         for container in job.containers():
-            if pid := processes.container_init(container.pids()):
+            for pid in processes.started_from_outside(container.pids()):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGTERM)
-        await until(lambda: not any(container.pids() for container in job.containers()), grace)
-        await self._stop(job)
-
-    async def _stop(self, job: JobPod, failure: Reason | None = None, message: str = "") -> None:
-        if failure:
-            log.warning("%s: %s: %s", job.order.job, failure, message)
-        await job.kill()
-        reason = failure or self._journal.get(job.uid).reason
-        self._journal.write(job.uid, RunState.STOPPED, reason=reason, message=message)
+        await until(lambda: not job.has_running_container(), grace)
+        await stop(job, self._journal)
 
     def _mark_restored(self, job: JobPod) -> None:
         parked = self._images.manifest(job.order.restore_from or "").gpu_parked

@@ -7,10 +7,10 @@ import orjson
 from slackwater.api.names import NVIDIA_GPU
 
 
-def assigned_cards(kubelet_dir: Path) -> dict[tuple[str, str], list[str]]:
+def assigned_cards(device_plugin_dir: Path) -> dict[tuple[str, str], list[str]]:
     """Card UUIDs by pod UID and container name, from the device manager's own record."""
     try:
-        record = orjson.loads((kubelet_dir / "device-plugins" / "kubelet_internal_checkpoint").read_bytes())
+        record = orjson.loads((device_plugin_dir / "kubelet_internal_checkpoint").read_bytes())
         return {
             (entry["PodUID"], entry["ContainerName"]): [
                 device

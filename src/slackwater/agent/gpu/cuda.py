@@ -27,6 +27,8 @@ def gpu_checkpoint(pids: list[int], on_card: list[int]) -> None:
 
 def gpu_restore(pids: list[int]) -> None:
     states = _states(pids)
+    if not states:
+        raise RuntimeError("the driver knows none of the job's processes")
     for pid, state in states.items():
         if state == _State.CU_PROCESS_STATE_CHECKPOINTED:
             _call("Restore", pid)
