@@ -1,6 +1,7 @@
 """A flash job is suspended with CRIU, and resumes in a new pod as the same process."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
@@ -23,6 +24,22 @@ for pid in 1 $(grep -l '^NSpid:.[0-9]*.1$' /proc/[0-9]*/status | cut -d/ -f3 | g
   for ns in net ipc uts cgroup; do readlink /proc/$pid/ns/$ns; done; echo
 done
 """
+
+
+@contextmanager
+def killing_the_agent(api, cluster, node, when, also=""):
+    """`when` is a shell test on the node. `also` gives more of the node's PIDs to kill."""
+
+    def agent():
+        return api.system_pods("agent", node)[0]["status"]["containerStatuses"][0]
+
+    before = agent()
+    procs = f"/sys/fs/cgroup/memory/kubepods/*/*/{before['containerID'].rpartition('/')[2]}/cgroup.procs"
+    script = f"for _ in $(seq 3000); do {when} && break; sleep 0.01; done; kill -KILL $(cat {procs}) {also}"
+    with ThreadPoolExecutor() as background:
+        background.submit(cluster.on_node, node, "sh", "-c", script, check=False)
+        yield
+    eventually(lambda: agent()["restartCount"] > before["restartCount"], "the agent is started again")
 
 
 def test_a_job_resumes_as_the_same_process_again_and_again(space, node):
@@ -176,24 +193,12 @@ def test_a_checkpoint_that_misses_its_deadline_ends_in_a_kill(api, space, node):
 def test_the_next_agent_finishes_what_a_killed_one_began(api, space, node, cluster, state):
     space.create(objects.flash_job("job", node, capacity="Regular", backoffLimit=0))
     _, before = space.await_steps("job")
-    agent = api.system_pods("agent", node)[0]["status"]["containerStatuses"][0]
-    container = agent["containerID"].rpartition("/")[2]
-    kill_on_sight = f"""
-        for _ in $(seq 3000); do grep -q '"state":"{state}"' {STATE}/journal.json && break; sleep 0.01; done
-        kill -KILL $(cat /sys/fs/cgroup/memory/kubepods/*/*/{container}/cgroup.procs)
-    """
 
-    with ThreadPoolExecutor() as background:
-        killed = background.submit(cluster.on_node, node, "sh", "-c", kill_on_sight, check=False)
+    with killing_the_agent(api, cluster, node, when=f"""grep -q '"state":"{state}"' {STATE}/journal.json"""):
         space.suspend("job")
         space.patch("FlashJob", "job", suspend=False)
-        killed.result()
-    _, after = space.await_steps("job")
 
-    assert (
-        api.system_pods("agent", node)[0]["status"]["containerStatuses"][0]["restartCount"]
-        > agent["restartCount"]
-    )
+    _, after = space.await_steps("job")
     assert_same_process(before, after)
     assert space.job_status("job")["lostWorkSeconds"] == 0
 
@@ -222,3 +227,22 @@ def test_a_script_runs_on_from_a_config_map_that_it_holds_open(space, node):
     space.finish("job")
     space.await_phase("FlashJob", "job", "Succeeded")
     assert space.log("job-2").endswith("the rest was read\n")
+
+
+@pytest.mark.local
+@pytest.mark.exhaustive
+def test_a_restore_whose_agent_and_criu_are_both_killed_is_done_again(api, space, node, cluster):
+    slow = objects.flash_job("job", node, cpu="150m", capacity="Regular", backoffLimit=0)
+    slow["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] = {"cpu": "150m"}
+    space.create(slow)
+    _, before = space.await_steps("job")
+    space.suspend("job")
+    job_is_born = r"grep -qsP '^NSpid:(\t\d+){2}\t1$' /proc/[0-9]*/status"
+    first_criu = "$(grep -lx criu /proc/[0-9]*/comm | cut -d/ -f3 | sort -n | head -1)"
+
+    with killing_the_agent(api, cluster, node, when=job_is_born, also=first_criu):
+        space.patch("FlashJob", "job", suspend=False)
+
+    pod, after = space.await_steps("job")
+    assert_same_process(before, after)
+    assert (pod, space.job_status("job")["lostWorkSeconds"]) == ("job-3", 0)

@@ -77,6 +77,10 @@ def test_a_refused_resize_is_reported_and_evicts_nothing(space, node):
     space.create(objects.policy(resize=objects.resizing(["cpu"], whenBlocked="Evict")))
 
     space.await_decision(pod, "resizeReason", "ResizeRefused")
+    assert (
+        "minimum cpu usage per Pod"
+        in condition(space.get("ReclamationPolicy", "policy"), "Resizing")["message"]
+    )
     space.delete("LimitRange", "floor")
 
     space.await_request(pod, lambda cpu: cpu < 100)

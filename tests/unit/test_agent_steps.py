@@ -251,3 +251,16 @@ def test_a_loan_ends_with_its_owners_container(borrower):
     stale = LOAN.model_copy(update={"owner_container_id": "an-earlier-one"})
     report = borrower.ordered(loan=stale).play(borrower.reaches(RunState.CHECKPOINTED))
     assert (report.reason, borrower.called) == ("LoanEnded", ["gpu_checkpoint", "checkpoint"])
+
+
+def test_a_half_restored_process_is_not_taken_for_the_job(saved, monkeypatch):
+    monkeypatch.setattr(processes, "restored_process", lambda _: JOB_PID)
+    saved.journal.write(POD.uid, RunState.RESTORING)
+    report = saved.play(lambda: saved.report.state in ("Running", "Stopped"))
+    assert (report.state, report.reason, saved.images.exists("earlier")) == ("Stopped", "Interrupted", True)
+
+
+def test_a_borrower_far_above_its_loan_is_killed(borrower):
+    borrower.job_gib = 10
+    report = borrower.play(borrower.reaches(RunState.STOPPED))
+    assert (report.reason, report.message) == ("LoanExceeded", "It held 10Gi on a loan of 8Gi.")

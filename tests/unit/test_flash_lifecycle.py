@@ -369,3 +369,9 @@ def test_time_off_the_card_is_not_work():
     assert (
         stop(cluster.wait(3600), "Stopped", reason="GPURestoreFailed", **parked).job().lost_work_seconds == 70
     )
+
+
+def test_going_above_a_loan_is_the_jobs_own_failure():
+    status = stop(running(backoffLimit=0), "Stopped", reason="LoanExceeded", message="It held 9Gi.").job()
+    assert (status.phase, status.failures) == ("Failed", 1)
+    assert "LoanExceeded" in condition(status, "Failed").message

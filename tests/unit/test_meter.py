@@ -57,6 +57,7 @@ def test_one_reading_is_not_yet_a_rate(node):
 
 
 def test_peaks_are_reported_a_little_above_the_use(node):
+    node.run(WARMUP)
     peak = usage(node.run(3, millicores=400, memory=200 * MIB)).peak
     assert 400 <= peak["cpu"] <= 430
     assert 200 * MIB <= peak["memory"] <= 215 * MIB
@@ -116,3 +117,9 @@ def test_history_is_kept_only_for_owners(node, owners, history):
     node.run(WARMUP)
     node.histories.keep_only(owners)
     assert usage(node.run(1)).history_seconds == history
+
+
+def test_a_start_up_spike_of_cpu_is_not_a_peak_but_a_later_one_is(node):
+    node.run(WARMUP // 2, millicores=900)
+    assert usage(node.run(WARMUP)).peak["cpu"] == 1
+    assert usage(node.run(5, millicores=900)).peak["cpu"] >= 900

@@ -360,3 +360,10 @@ def test_a_flawed_cautious_policy_still_holds_a_bolder_one_back(flaw):
 def test_a_newer_agents_reason_does_not_spoil_its_report():
     cluster = idle(a.pod(), a.resizing()).report(evictions={"someone": "Unheard"}).settle()
     assert cluster.request() == 100
+
+
+def test_a_pods_containers_shrink_together_though_one_warms_up_first():
+    cluster = FakeCluster(a.pod("web", a.container(), a.container("late")), a.resizing())
+    assert cluster.measure(container="main").measure(container="late", history=0).settle().request() == 1000
+    cluster.measure().settle()
+    assert (cluster.request(), cluster.request(container="late")) == (100, 100)

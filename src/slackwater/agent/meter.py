@@ -15,6 +15,8 @@ from slackwater.decide.takeback import room_lent
 SAMPLE_SECONDS = 1
 # A CPU peak is the mean of this many samples, so that one probe or `kubectl exec` does not set it.
 _CPU_PEAK_SAMPLES = 5
+# CPU at the very start of a warm-up is likely a start-up spike, and says nothing of later need.
+_START_UP_SECONDS = 120
 # A container that restarts keeps its last use for this long, or each restart would throw borrowers out.
 _RESTART_SECONDS = 15
 
@@ -52,7 +54,7 @@ class Meter:
         for pod, owner in owners:
             for container in pod.long_running:
                 tap = taps.get(container.id) or self._new_tap(pod, container)
-                if tap and (use := self._read(tap, pod, container, now)):
+                if tap and (use := self._read(tap, pod, owner, container, now)):
                     usage = self._usage(pod, owner, container)
                     measurement.usage.setdefault(pod.uid, {})[container.name] = usage
                     uses[pod.uid, container.name] = (now, use)
@@ -71,7 +73,9 @@ class Meter:
         cgroup = of_pod.container(container.id) if of_pod else None
         return _Tap(cgroup) if cgroup else None
 
-    def _read(self, tap: _Tap, pod: Pod, container: Container, now: float) -> dict[Resource, int] | None:
+    def _read(
+        self, tap: _Tap, pod: Pod, owner: Owner, container: Container, now: float
+    ) -> dict[Resource, int] | None:
         """Adds a sample to the history, and gives the use right now."""
         try:
             tap.counters.append((now, tap.cgroup.cpu_seconds()))
@@ -82,11 +86,19 @@ class Meter:
         if len(tap.counters) < 2:
             return None
         elapsed = now - tap.counters[-2][0]
-        for resource, amount in ((Resource.CPU, tap.millicores_since(0)), (Resource.MEMORY, memory)):
+        use = {Resource.CPU: round(tap.millicores_since(-2)), Resource.MEMORY: memory}
+        observed = self._histories.get(pod.uid, container.name, Resource.CPU).observed_seconds + elapsed
+        starting = observed <= min(owner.warmup_seconds / 2, _START_UP_SECONDS)
+        for resource, amount in (
+            (Resource.CPU, 0 if starting else tap.millicores_since(0)),
+            (Resource.MEMORY, memory),
+        ):
             self._histories.add(
                 pod.uid, container.name, resource, resource=resource, amount=amount, elapsed=elapsed
             )
-        return {Resource.CPU: round(tap.millicores_since(-2)), Resource.MEMORY: memory}
+        while starting and len(tap.counters) > 1:
+            tap.counters.popleft()
+        return use
 
     def _usage(self, pod: Pod, owner: Owner, container: Container) -> Usage:
         window = max(owner.warmup_seconds, SHORTEST_WINDOW_SECONDS)

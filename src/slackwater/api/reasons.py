@@ -85,6 +85,7 @@ class Reason(StrEnum):
     CHECKPOINT_FAILED = "CheckpointFailed", "The checkpoint failed or missed its deadline."
     RESTORE_FAILED = "RestoreFailed", "The saved process could not be brought back."
     GPU_RESTORE_FAILED = "GPURestoreFailed", "The job's GPU memory could not be brought back."
+    LOAN_EXCEEDED = "LoanExceeded", "The job held more GPU memory than its loan, and was killed."
     INTERRUPTED = "Interrupted", "The job's pod was removed, or its node or agent went away."
     BACKING_OFF = "BackingOff", "The program failed, and starts again from the beginning after a delay."
     BACKOFF_LIMIT_EXCEEDED = "BackoffLimitExceeded", "The program failed more often than `backoffLimit`."

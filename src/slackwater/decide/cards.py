@@ -6,8 +6,12 @@ from dataclasses import dataclass
 
 from slackwater.api.ledger import CardReport, Loan
 from slackwater.api.policy import Strategy
+from slackwater.api.quantities import GIB
 from slackwater.api.reasons import Reason
 from slackwater.decide.forecast import MARGINS
+
+# A CUDA context takes hundreds of MiB that its program never sees, so a loan is not held to the byte.
+_CONTEXT_ALLOWANCE = GIB
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +48,10 @@ class Tenant:
     @property
     def claim(self) -> int:
         return max(self.loan, self.used, self.parked or 0)
+
+    @property
+    def exceeds_loan(self) -> bool:
+        return self.used > self.loan + _CONTEXT_ALLOWANCE
 
 
 @dataclass(frozen=True, slots=True)

@@ -114,10 +114,9 @@ class _Step:
         if self._spec.suspend:
             self._find("Suspended", True, Reason.SUSPEND_REQUESTED)
             return self._show(Phase.SUSPENDED, Reason.SUSPEND_REQUESTED)
-        if self.status.retry_time and self._snapshot.now < self.status.retry_time.timestamp():
+        too_soon = self.status.retry_time and self._snapshot.now < self.status.retry_time.timestamp()
+        if too_soon or any(not pod.ended for pod in pods):
             return self._set(phase=waiting)
-        if any(not pod.ended for pod in pods):
-            return self._show(waiting, Reason.STARTING, "The previous pod is still ending.")
         place = self._placer.place(self._job.namespace, self._spec, self.status.image)
         if isinstance(place, NoPlace):
             return self._show(waiting, place.reason, place.message)
@@ -224,14 +223,19 @@ class _Step:
         )
         self._set(image=image, last_checkpoint_time=report.since)
         self._find("Suspended", True, report.reason or Reason.CHECKPOINTED)
+        self._find("Running", False, Reason.CHECKPOINTED)
         self._close_run()
 
     def _stopped(self, run: Run, pod: Pod | None, report: RunReport) -> None:
         reason = report.reason or Reason.INTERRUPTED
+        if reason == Reason.LOAN_EXCEEDED:
+            return self._failed(run, None, f"{reason}: {report.message}")
         # A pod that was removed under a checkpoint or a restore says nothing against either.
         if reason in _SAVING_FAILURES and _was_removed(pod):
             reason = Reason.INTERRUPTED
-        self._lose(reason, report.message or reason.meaning, _worked(run, report, report.since.timestamp()))
+        return self._lose(
+            reason, report.message or reason.meaning, _worked(run, report, report.since.timestamp())
+        )
 
     def _ended(self, run: Run, pod: Pod | None, report: RunReport | None) -> None:
         interrupted = _was_removed(pod)
@@ -256,13 +260,13 @@ class _Step:
                 reason = Reason.CHECKPOINT_FAILED if transparent else report.reason
                 self._lose(reason, f"Pod {name} was killed while it had to leave ({report.reason}).", unsaved)
             else:
-                self._failed(run, pod)
+                failed = next((container for container in pod.containers if container.exit_code), pod.main)
+                what = f"{name}: {failed.name} exited with {failed.exit_code} ({failed.state_reason})."
+                self._failed(run, failed.exit_code, what)
 
-    def _failed(self, run: Run, pod: Pod) -> None:
-        failed = next((container for container in pod.containers if container.exit_code), pod.main)
+    def _failed(self, run: Run, exit_code: int | None, what: str) -> None:
         failures = self.status.failures + 1
-        self._set(failures=failures, exit_code=failed.exit_code)
-        what = f"{pod.meta.name}: {failed.name} exited with {failed.exit_code} ({failed.state_reason})."
+        self._set(failures=failures, exit_code=exit_code)
         if failures > self._spec.backoff_limit:
             return self._end(Phase.FAILED, Reason.BACKOFF_LIMIT_EXCEEDED, what)
         delay = min(_SHORTEST_RETRY_SECONDS * 2**failures, _LONGEST_RETRY_SECONDS)

@@ -74,6 +74,7 @@ class Placer:
             where = f"its checkpoint's card, {image.card}," if image else "any one card"
             wanted = describe_amount(Resource.MEMORY, size)
             message = f"The job needs {wanted}. The most that {where} lends to this namespace is {most}."
+            message += "" if cards else " The condition LendingGPU of the owners' policies says why."
             return NoPlace(Reason.WAITING_FOR_GPU_MEMORY, message)
         for card in large_enough:
             if not self._lack(card.node_name, spec):

@@ -110,10 +110,11 @@ def size_pod(
         # A resize that never happened does not start the interval.
         waited = resized_at is None or snapshot.now - resized_at >= terms.interval
         may_shrink = waited or room_is_short or any(request.unfinished for request in requests)
-        measured = (_measured(request, pod, terms, snapshot) for request in requests)
-        requests = [
-            _sized(request, pod, terms, snapshot, holds, may_shrink=may_shrink) for request in measured
-        ]
+        measured = [_measured(request, pod, terms, snapshot) for request in requests]
+        # One container shrinking alone would make the others wait out the interval.
+        warming = pod.phase == "Pending" or any(request.no_data == Reason.WARMING_UP for request in measured)
+        wait = Reason.WARMING_UP if warming else None if may_shrink else Reason.SHRINK_INTERVAL
+        requests = [_sized(request, pod, terms, snapshot, holds, wait=wait) for request in measured]
     if pod.meta.deleting:
         requests = [replace(request, target=request.current) for request in requests]
     sizing = Sizing(pod, terms, tuple(requests), resized_at)
@@ -196,7 +197,7 @@ def not_taken(request: Request, pod: Pod, terms: Terms, allowed: frozenset[str])
 
 
 def _sized(
-    request: Request, pod: Pod, terms: Terms, snapshot: Snapshot, holds: Holds, *, may_shrink: bool
+    request: Request, pod: Pod, terms: Terms, snapshot: Snapshot, holds: Holds, *, wait: Reason | None
 ) -> Request:
     allowed = frozenset() if terms.resize_mode == ResizeMode.DISABLED else terms.resized
     if reason := not_taken(request, pod, terms, allowed) or holds.on(
@@ -225,8 +226,8 @@ def _sized(
         reason = Reason.SHRUNK if request.current < request.original else Reason.NO_SLACK
     elif withheld := WITHHELD.get(snapshot.settings.mode):
         reason = withheld
-    elif not may_shrink:
-        reason = Reason.SHRINK_INTERVAL
+    elif wait:
+        reason = wait
     else:
         return replace(request, target=wanted, reason=Reason.SHRUNK)
     return replace(request, target=request.current, reason=reason)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from slackwater.api.base import Finding, with_findings
 from slackwater.api.config import ConfigStatus, Mode
@@ -55,7 +56,9 @@ def policy_status(
     no_card = idle if mode == Mode.RELEASE or not sizings else _why_no_card(sizings)
     findings = [
         _readiness(policy, pods),
-        _summary("Resizing", resize_reasons, _RESIZING, idle if resized else Reason.DISABLED),
+        _with_refusal(
+            _summary("Resizing", resize_reasons, _RESIZING, idle if resized else Reason.DISABLED), sizings
+        ),
         _summary("Lending", lend_reasons, (Reason.LENDING,), idle if lent else Reason.DISABLED),
         _summary(
             "LendingGPU",
@@ -153,6 +156,11 @@ def _summary(
     counts.sort(key=lambda entry: (entry[0] not in active, entry[0] == Reason.NO_REQUEST))
     message = " ".join(f"{reason} ({count}): {reason.meaning}" for reason, count in counts)
     return Finding(condition, counts[0][0] in active, counts[0][0], message)
+
+
+def _with_refusal(finding: Finding, sizings: Sequence[Sizing]) -> Finding:
+    refusal = min((sizing.refusal for sizing in sizings if sizing.refusal), default="")
+    return replace(finding, message=f"{refusal}. {finding.message}") if refusal else finding
 
 
 def _blocked(sizings: Sequence[Sizing]) -> Finding:

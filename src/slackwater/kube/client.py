@@ -18,7 +18,7 @@ MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=20)
-# The server sends a bookmark every minute, so a longer silence means that the connection is dead.
+# The server ends each watch after a minute, so a longer silence means that the connection is dead.
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=20, sock_read=75)
 
 

@@ -12,7 +12,8 @@ from slackwater.kube.store import Store, key_of
 log = logging.getLogger(__name__)
 
 _PAGE_SIZE = 500
-_WATCH_SECONDS = 300
+# Less than the client waits in silence, since not every kind gets bookmarks.
+_WATCH_SECONDS = 60
 _RETRY_SECONDS = 2
 _ABSENT_KIND_RETRY_SECONDS = 30
 

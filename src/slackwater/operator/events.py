@@ -29,6 +29,7 @@ _WARNINGS = {
     Reason.CHECKPOINT_FAILED,
     Reason.RESTORE_FAILED,
     Reason.GPU_RESTORE_FAILED,
+    Reason.LOAN_EXCEEDED,
     Reason.INTERRUPTED,
     Reason.BACKING_OFF,
     Reason.BACKOFF_LIMIT_EXCEEDED,
@@ -85,13 +86,13 @@ class Events:
     def post_changes(
         self, kind: str, about: Meta, before: Iterable[Condition], after: Iterable[Condition]
     ) -> None:
-        """One event for each new reason, and for each new warning even if its reason is not."""
+        """One event for each new reason, and one for each loss of work."""
 
         def gist(condition: Condition) -> tuple[str, str]:
-            return condition.reason, condition.message if condition.reason in _WARNINGS else ""
+            return condition.reason, condition.message if condition.type == "WorkLost" else ""
 
-        known = {condition.type: gist(condition) for condition in before}
-        news = {c.reason: c.message for c in reversed(list(after)) if known.get(c.type) != gist(c)}
+        known = set(map(gist, before))
+        news = {condition.reason: condition.message for condition in after if gist(condition) not in known}
         for reason, message in news.items():
             if reason not in _NOT_NEWS:
                 self.post(kind, about, reason, message)

@@ -95,7 +95,7 @@ def test_a_root_job_is_not_restored_into_a_restricted_pod(new_pod, tmp_path):
     report = agent.restore(job_pod(new, start_placeholder(new, RESTRICTED), restore_from=old.uid))
 
     assert (report.state, report.reason) == (RunState.STOPPED, Reason.RESTORE_FAILED)
-    assert report.message.endswith("user, capabilities, privilege escalation, seccomp filter")
+    assert report.message.endswith("user, groups, capabilities, privilege escalation, seccomp filter")
 
 
 def test_an_agent_in_a_cgroup_namespace_of_its_own_can_restore(new_pod, tmp_path):

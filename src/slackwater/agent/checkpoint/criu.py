@@ -7,6 +7,7 @@ process simply inherits the new pod's. Of the mounts it saves only the table: ea
 import json
 import os
 import re
+import shlex
 import stat
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -93,7 +94,7 @@ def restore(placeholder: int, cgroups: list[str], image: str, logs: str, done_fi
         files.unpack(tree, directory / f"{archive}.tar", first=lambda: linux.join_cgroups(cgroups))
 
     root, *external = _staged(placeholder, ["/", *container["external"]])
-    options = [f"--root={root}", "--restore-detached", f"--pidfile={done_file}"]
+    options = [f"--root={root}", "--restore-detached", f"--action-script={_marks_done(done_file)}"]
     options += [f"--external=mnt[{index}]:{path}" for index, path in enumerate(external)]
     for pipe, stream in container["pipes"].items():
         descriptor = os.open(f"/proc/{placeholder}/fd/{stream}", os.O_WRONLY)
@@ -120,6 +121,16 @@ def _staged(pid: int, points: Sequence[str]) -> list[Path]:
             path.touch()
         linux.attach(clone, path)
     return paths
+
+
+def _marks_done(done_file: str) -> Path:
+    """A killed CRIU leaves a half-made process, which looks like the job to the next agent."""
+    script = _STAGE / "mark-done"
+    script.write_text(
+        f'#!/bin/sh\n[ "$CRTOOLS_SCRIPT_ACTION" != post-resume ] || : >{shlex.quote(done_file)}\n'
+    )
+    script.chmod(0o700)
+    return script
 
 
 def _criu(

@@ -60,7 +60,8 @@ class Images:
         _sync(self._images)
 
     def discard_logs(self, pod_uid: str) -> None:
-        shutil.rmtree(self._logs / pod_uid, ignore_errors=True)
+        for log in (self._logs / pod_uid).glob("*.log"):
+            log.unlink()
 
     def unneeded(self, needed: Collection[str]) -> list[Path]:
         """Images that no job refers to, and old logs. A log outlasts its step only if that failed."""
@@ -68,7 +69,8 @@ class Images:
         with contextlib.suppress(OSError):  # Something was removed meanwhile; the next look will do.
             found += [path for path in self._images.iterdir() if path.stem not in needed]
             too_old = time.time() - _LOG_KEEP_SECONDS
-            found += [path for path in self._logs.iterdir() if path.stat().st_mtime < too_old]
+            over = (path for path in self._logs.iterdir() if path.name not in needed)
+            found += [path for path in over if path.stat().st_mtime < too_old or not any(path.glob("*.log"))]
         return found
 
 

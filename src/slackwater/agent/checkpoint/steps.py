@@ -65,8 +65,8 @@ class Steps:
         if job.pod is None or main is None or placeholder is None or image is None:
             return None
         self._journal.write(job.uid, RunState.RESTORING)
-        if job.job_process():  # The journal was lost, and the job is running already.
-            return self._mark_restored(job)
+        if job.job_process():  # The journal was lost after a restore had begun.
+            return await self.settle_restore(job)
         try:
             _check_fit(self._images.manifest(image), job.order.job, job.pod.main.image_id)
             arguments = {
@@ -82,9 +82,9 @@ class Steps:
         return self._mark_restored(job)
 
     async def settle_restore(self, job: JobPod) -> None:
-        """CRIU is in the job's cgroup, so it outlives the agent that started it."""
+        """CRIU is in the job's cgroup, so it can outlive the agent that started it."""
         await until(lambda: not processes.is_restoring(job.main_pids()), _RESTORE_DEADLINE_SECONDS)
-        if job.job_process() or (self._done_file(job).exists() and not job.main_pids()):
+        if self._done_file(job).exists():
             self._mark_restored(job)
         else:
             await stop(job, self._journal, Reason.INTERRUPTED, "The agent went away during the restore.")
@@ -153,7 +153,7 @@ class Steps:
         log.info("restored %s", job.order.job)
 
     def _done_file(self, job: JobPod) -> Path:
-        return self._images.logs(job.uid) / "restored.pid"
+        return self._images.logs(job.uid) / "restored"
 
 
 def _check_fit(manifest: Manifest, job: str, container_image: str) -> None:

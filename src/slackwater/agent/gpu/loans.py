@@ -15,6 +15,8 @@ from slackwater.agent.job_pod import JobPod
 from slackwater.agent.journal import Journal
 from slackwater.agent.tasks import Tasks
 from slackwater.api.ledger import RunState
+from slackwater.api.policy import GPU_MEMORY
+from slackwater.api.quantities import describe_amount
 from slackwater.api.reasons import Reason
 from slackwater.decide.cards import Moves, Tenant, loan_stands, moves_on
 
@@ -63,23 +65,30 @@ class Loans:
             uuid, lender, reading, {pid for job in borrowers for pid in job.all_pids()}
         )
         oldest_first = sorted(borrowers, key=lambda job: job.pod.meta.created if job.pod else 0)
-        moves = moves_on(card, [tenant for job in oldest_first if (tenant := self._tenant(job, reading))])
+        tenants = {job.uid: tenant for job in oldest_first if (tenant := self._tenant(job, reading))}
+        moves, max_stall = moves_on(card, list(tenants.values())), lender.terms.max_stall_seconds
         for job in borrowers:
-            if self._is_overdue(job, moves, lender.terms.max_stall_seconds):
-                late = f"it was on the card past the owner's deadline of {lender.terms.max_stall_seconds:g} s"
-                self._tasks.interrupt(
-                    job.uid, partial(stop, job, self._journal, Reason.CHECKPOINT_FAILED, late)
+            if job.uid in tenants and tenants[job.uid].exceeds_loan:
+                used, loan = (
+                    describe_amount(GPU_MEMORY, n) for n in (tenants[job.uid].used, tenants[job.uid].loan)
                 )
+                self._kill(job, Reason.LOAN_EXCEEDED, f"It held {used} on a loan of {loan}.")
+            elif self._is_overdue(job, moves, max_stall):
+                late = f"it was on the card past the owner's deadline of {max_stall:g} s"
+                self._kill(job, Reason.CHECKPOINT_FAILED, late)
             elif job.order.transparent and not self._tasks.busy(job.uid):
                 self._move(job, moves)
+
+    def _kill(self, job: JobPod, reason: Reason, message: str) -> None:
+        if self._journal.get(job.uid).state != RunState.KILLING:
+            self._tasks.interrupt(job.uid, partial(stop, job, self._journal, reason, message))
 
     def _is_overdue(self, job: JobPod, moves: Moves, max_stall: float) -> bool:
         """One clock, whatever the borrower is in the middle of."""
         if job.uid not in moves.in_the_way:
             self._awaited_since.pop(job.uid, None)
             return False
-        waited = time.monotonic() - self._awaited_since.setdefault(job.uid, time.monotonic())
-        return waited > max_stall and self._journal.get(job.uid).state != RunState.KILLING
+        return time.monotonic() - self._awaited_since.setdefault(job.uid, time.monotonic()) > max_stall
 
     def _move(self, job: JobPod, moves: Moves) -> None:
         report = self._journal.get(job.uid)
