@@ -35,10 +35,13 @@ def killing_the_agent(api, cluster, node, when, also=""):
 
     before = agent()
     procs = f"/sys/fs/cgroup/memory/kubepods/*/*/{before['containerID'].rpartition('/')[2]}/cgroup.procs"
-    script = f"for _ in $(seq 3000); do {when} && break; sleep 0.01; done; kill -KILL $(cat {procs}) {also}"
+    script = (
+        f"for _ in $(seq 3000); do {when} && break; sleep 0.01; done; kill -KILL $(head -1 {procs}) {also}"
+    )
     with ThreadPoolExecutor() as background:
-        background.submit(cluster.on_node, node, "sh", "-c", script, check=False)
+        killed = background.submit(cluster.on_node, node, "sh", "-c", script)
         yield
+        killed.result()
     eventually(lambda: agent()["restartCount"] > before["restartCount"], "the agent is started again")
 
 
@@ -230,7 +233,6 @@ def test_a_script_runs_on_from_a_config_map_that_it_holds_open(space, node):
 
 
 @pytest.mark.local
-@pytest.mark.exhaustive
 def test_a_restore_whose_agent_and_criu_are_both_killed_is_done_again(api, space, node, cluster):
     slow = objects.flash_job("job", node, cpu="150m", capacity="Regular", backoffLimit=0)
     slow["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] = {"cpu": "150m"}

@@ -58,7 +58,7 @@ def test_one_reading_is_not_yet_a_rate(node):
 
 def test_peaks_are_reported_a_little_above_the_use(node):
     node.run(WARMUP)
-    peak = usage(node.run(3, millicores=400, memory=200 * MIB)).peak
+    peak = usage(node.run(5, millicores=400, memory=200 * MIB)).peak
     assert 400 <= peak["cpu"] <= 430
     assert 200 * MIB <= peak["memory"] <= 215 * MIB
 

@@ -32,8 +32,9 @@ def started_from_outside(pids: Collection[int]) -> list[int]:
     return [pid for pid, status in _statuses(pids).items() if int(status["PPid"][0]) not in pids]
 
 
-def is_restoring(pids: Iterable[int]) -> bool:
-    return any(status["Name"] == ["criu"] for status in _statuses(pids).values())
+def is_restoring(pids: Collection[int]) -> bool:
+    """The helpers of a killed CRIU have its name too, but they have become the placeholder's children."""
+    return any(status["Name"] == ["criu"] for status in _statuses(started_from_outside(pids)).values())
 
 
 def _namespace_inits(pids: Iterable[int]) -> dict[int, dict[str, list[str]]]:

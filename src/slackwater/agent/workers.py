@@ -23,6 +23,8 @@ async def run_worker(module: str, operation: str, arguments: dict[str, Any], dea
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", module, operation),
         stdin=asyncio.subprocess.PIPE,
+        # A runtime takes the agent for alive, and does not restart it, while anything holds its output.
+        stdout=asyncio.subprocess.DEVNULL,
         stderr=asyncio.subprocess.PIPE,
         start_new_session=True,
     )

@@ -158,6 +158,8 @@ def _criu(
             linux.mount_fresh("proc", Path("/proc"))
         for namespace in namespaces:
             linux.enter(namespace)
+        # If CRIU is killed its children live on, and must not keep the agent waiting on our pipe.
+        os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 2)
         os.execvp("criu", command)
 
     if code := linux.in_child(become_criu):
