@@ -7,7 +7,15 @@ from kubernetes.client import ApiException
 from tests.demo import scenes
 from tests.harness.api import Api
 from tests.harness.space import new_space
+from tests.harness.waiting import eventually
 from tests.testbed.cluster import Cluster, ClusterError
+
+
+def _being_deleted(api):
+    names = (
+        each["metadata"]["name"] for each in api.list("Namespace") if each["status"]["phase"] != "Active"
+    )
+    return [name for name in names if name.startswith("demo-")]
 
 
 def main():
@@ -22,6 +30,7 @@ def main():
                 with new_space(api, "demo") as space:
                     scene(space, api.cluster.nodes[-1])
                 print(f"  ({time.monotonic() - began:.0f} s)")
+        eventually(lambda: not _being_deleted(api), "the demo's namespaces are gone")
     except (AssertionError, ApiException, ClusterError) as error:
         return f"\nThe scene did not happen: {error}"
     except KeyboardInterrupt:

@@ -113,7 +113,7 @@ def size_pod(
         measured = [_measured(request, pod, terms, snapshot) for request in requests]
         # One container shrinking alone would make the others wait out the interval.
         warming = pod.phase == "Pending" or any(request.no_data == Reason.WARMING_UP for request in measured)
-        wait = Reason.WARMING_UP if warming else None if may_shrink else Reason.SHRINK_INTERVAL
+        wait = Reason.WARMING_UP if warming else (None if may_shrink else Reason.SHRINK_INTERVAL)
         requests = [_sized(request, pod, terms, snapshot, holds, wait=wait) for request in measured]
     if pod.meta.deleting:
         requests = [replace(request, target=request.current) for request in requests]
