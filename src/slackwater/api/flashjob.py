@@ -109,6 +109,10 @@ class CheckpointSettings(Model):
     on_failure: OnFailure = OnFailure.RESTART
     """When a checkpoint or restore fails: Restart from the last good image or the beginning, or Fail."""
 
+    @property
+    def transparent(self) -> bool:
+        return self.mode == CheckpointMode.TRANSPARENT
+
 
 class FlashJobSpec(Model):
     """What to run, and on which capacity."""

@@ -11,7 +11,6 @@ from typing import Any
 
 from slackwater.api.base import Finding, at, with_findings
 from slackwater.api.flashjob import (
-    CheckpointMode,
     FlashJobSpec,
     FlashJobStatus,
     OnFailure,
@@ -75,7 +74,7 @@ def run_order(job: Job, snapshot: Snapshot) -> tuple[str, str, RunOrder] | None:
         return None  # Whoever can write a job's status must not be able to aim the agent at other pods.
     order = RunOrder(
         job=job.meta.path,
-        transparent=job.spec.checkpoint.mode == CheckpointMode.TRANSPARENT,
+        transparent=job.spec.checkpoint.transparent,
         restore_from=status.image.id if status.image else None,
         loan=status.run.loan,
         stop_reason=status.run.stop_reason,
@@ -241,7 +240,7 @@ class _Step:
         interrupted = _was_removed(pod)
         succeeded = pod is not None and pod.phase == "Succeeded" and not interrupted
         # The agent sends no signal that a Transparent job could answer with a clean exit.
-        transparent = self._spec.checkpoint.mode == CheckpointMode.TRANSPARENT
+        transparent = self._spec.checkpoint.transparent
         self_evident = succeeded and transparent and (self.status.image is None or run.resumes > 0)
         node = self._snapshot.nodes.get(self.status.node_name or "")
         confirmed = node is None or node.out_of_service or (report is not None and report.state.is_final)

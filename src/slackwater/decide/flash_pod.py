@@ -6,7 +6,7 @@ from typing import Any
 
 from slackwater.api.base import Json
 from slackwater.api.config import GpuSettings
-from slackwater.api.flashjob import Capacity, CheckpointMode, FlashJobSpec, FlashJobStatus, SavedImage
+from slackwater.api.flashjob import Capacity, FlashJobSpec, FlashJobStatus, SavedImage
 from slackwater.api.names import API_VERSION, FLASH_JOB_LABEL, NVIDIA_GPU, Resource
 from slackwater.api.quantities import format_amount, parse_amount
 from slackwater.decide.cluster import Amounts, Meta, Taint
@@ -28,7 +28,7 @@ def template_problem(spec: FlashJobSpec) -> str:
 
 def _problems(spec: FlashJobSpec) -> Iterator[str]:
     pod, where = spec.template["spec"], "spec.template.spec"
-    transparent = spec.checkpoint.mode == CheckpointMode.TRANSPARENT
+    transparent = spec.checkpoint.transparent
     if pod.get("nodeName"):
         yield f"{where}.nodeName would bypass the scheduler; use a nodeSelector"
     if not isinstance(pod.get("nodeSelector") or {}, dict):
@@ -53,7 +53,7 @@ def _problems(spec: FlashJobSpec) -> Iterator[str]:
 
 
 def _container_problems(container: Json, spec: FlashJobSpec, *, is_init: bool) -> Iterator[str]:
-    transparent = spec.checkpoint.mode == CheckpointMode.TRANSPARENT
+    transparent = spec.checkpoint.transparent
     if container.get("name") == PLACEHOLDER_VOLUME:
         yield f"name: {PLACEHOLDER_VOLUME} is reserved"
     for field in ("restartPolicy",) if is_init else ("tty", "stdin", "restartPolicy"):

@@ -99,7 +99,7 @@ class Steps:
         try:
             async with asyncio.timeout(deadline):
                 if job.order.loan:
-                    await self._parking.move_off(job)
+                    await self._parking.move_off(job, job.order.loan)
                 arguments = {
                     "pid": pid,
                     "pids": sorted(main.pids()),

@@ -61,11 +61,14 @@ class Loans:
     def _take_back(
         self, uuid: str, lender: Lender, reading: nvml.Reading, borrowers: Sequence[JobPod]
     ) -> None:
-        card = self._cards.observe(
-            uuid, lender, reading, {pid for job in borrowers for pid in job.all_pids()}
-        )
+        pids = {job.uid: job.all_pids() for job in borrowers}
+        card = self._cards.observe(uuid, lender, reading, set().union(*pids.values()))
         oldest_first = sorted(borrowers, key=lambda job: job.pod.meta.created if job.pod else 0)
-        tenants = {job.uid: tenant for job in oldest_first if (tenant := self._tenant(job, reading))}
+        tenants = {
+            job.uid: tenant
+            for job in oldest_first
+            if (tenant := self._tenant(job, reading.used_by(pids[job.uid])))
+        }
         moves, max_stall = moves_on(card, list(tenants.values())), lender.terms.max_stall_seconds
         for job in borrowers:
             if job.uid in tenants and tenants[job.uid].exceeds_loan:
@@ -94,21 +97,21 @@ class Loans:
         report = self._journal.get(job.uid)
         if report.state != RunState.RUNNING:
             return
-        if job.uid in moves.suspend:
-            self._tasks.start(job.uid, partial(self._parking.park, job))
+        if job.uid in moves.suspend and job.order.loan:
+            self._tasks.start(job.uid, partial(self._parking.park, job, job.order.loan))
         elif job.uid in moves.resume:
             self._tasks.start(job.uid, partial(self._parking.unpark, job))
         elif report.gpu_parked is not None and report.reason is None:
             self._journal.write(job.uid, reason=Reason.OWNER_NEEDS_GPU_MEMORY)
 
-    def _tenant(self, job: JobPod, reading: nvml.Reading) -> Tenant | None:
+    def _tenant(self, job: JobPod, used: int) -> Tenant | None:
         report = self._journal.get(job.uid)
         if job.order.loan is None or job.order.ended or report.state.is_final:
             return None
         return Tenant(
             job.uid,
             loan=job.order.loan.memory,
-            used=reading.used_by(job.all_pids()),
+            used=used,
             parked=report.gpu_parked,
             leaving=report.gpu_moving and report.reason is not None,
             returning=report.gpu_moving and report.reason is None,

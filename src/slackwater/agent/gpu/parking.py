@@ -10,6 +10,7 @@ from slackwater.agent.gpu import nvml
 from slackwater.agent.job_pod import JobPod
 from slackwater.agent.journal import Journal
 from slackwater.agent.workers import WorkError, run_worker
+from slackwater.api.ledger import Loan
 from slackwater.api.reasons import Reason
 
 log = logging.getLogger(__name__)
@@ -23,13 +24,13 @@ class Parking:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
 
-    async def park(self, job: JobPod) -> None:
+    async def park(self, job: JobPod, loan: Loan) -> None:
         reason = Reason.OWNER_NEEDS_GPU_MEMORY
         log.info("moving %s off its card", job.order.job)
         metrics.TAKE_BACKS.labels(reason).inc()
         self._journal.write(job.uid, reason=reason)
         try:
-            await self.move_off(job)
+            await self.move_off(job, loan)
         except WorkError as error:
             await give_up(job, self._journal, Reason.CHECKPOINT_FAILED, str(error))
 
@@ -47,13 +48,13 @@ class Parking:
             resumes = before.resumes + bool(before.gpu_parked)
             self._journal.write(job.uid, gpu_parked=None, gpu_moving=False, resumes=resumes)
 
-    async def move_off(self, job: JobPod) -> None:
+    async def move_off(self, job: JobPod, loan: Loan) -> None:
         pids, on_card = job.all_pids(), None
         with contextlib.suppress(nvml.NvmlError):
-            reading = await asyncio.to_thread(nvml.read, job.order.loan.card if job.order.loan else "")
+            reading = await asyncio.to_thread(nvml.read, loan.card)
             on_card = {pid: used for pid, used in reading.by_pid.items() if pid in pids}
         # Without a reading, the loan's size is the best guess at what has to come back.
-        size = job.order.loan.memory if on_card is None and job.order.loan else sum((on_card or {}).values())
+        size = loan.memory if on_card is None else sum(on_card.values())
         # What is parked already may be the same memory, cut off half way, or another process's.
         self._journal.write(job.uid, gpu_parked=max(size, self._journal.get(job.uid).gpu_parked or 0))
         if on_card == {}:  # Should it begin to use the card, it is moved off then.
