@@ -9,7 +9,7 @@ PYTEST_FLAGS ?=
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo test test-all test-v2 lint unit cluster up down crds lock preflight compiler bootstrapper emulator
+.PHONY: help demo test test-all test-v2 bench lint unit commands cluster up down crds lock preflight browser compiler bootstrapper emulator
 
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 12
@@ -17,13 +17,16 @@ help: ## List these targets
 demo: up ## Start the local cluster and play the four scenes
 	$(PYTHON) -m tests.demo
 
-test: preflight lint unit cluster ## Run the linters, the unit tests and the cluster tests
+test: preflight lint unit commands cluster ## Run the linters, and the unit, command and cluster tests
 
 test-all: PYTEST_FLAGS += --all
 test-all: test test-v2 ## The same, with every case of the long fault matrices, and test-v2
 
 test-v2: $(VENV) compiler bootstrapper emulator ## Test the agent on cgroup v2, in a virtual machine
 	$(PYTHON) -m tests.vm $(filter-out --all,$(PYTEST_FLAGS))
+
+bench: $(VENV) ## Run a benchmark: make bench NAME=sizing TRACE=usage.csv.gz
+	@$(PYTHON) -m benchmarks "$$NAME" $${TRACE:+"$$TRACE"}
 
 lint: $(VENV) ## Run ruff, mypy and import-linter
 	.venv/bin/ruff check
@@ -33,6 +36,9 @@ lint: $(VENV) ## Run ruff, mypy and import-linter
 
 unit: $(VENV) compiler ## Run the tests that need no cluster
 	$(PYTHON) -m pytest tests/unit tests/gpu $(PYTEST_FLAGS)
+
+commands: $(VENV) browser ## Test simulate and assess, with a real Prometheus and a real browser
+	$(PYTHON) -m pytest tests/commands $(PYTEST_FLAGS)
 
 cluster: up ## Run the cluster tests
 	$(PYTHON) -m pytest tests/cluster $(PYTEST_FLAGS)
@@ -74,6 +80,9 @@ apt_install = { \
 	echo "apt-get install $(1)"; \
 	apt-get update -qq; \
 	DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $(1) >/dev/null; }
+
+browser:
+	@command -v chromium >/dev/null || $(call apt_install,chromium fonts-dejavu-core)
 
 compiler:
 	@command -v gcc >/dev/null && [ -e /usr/include/stdio.h ] || $(call apt_install,gcc libc6-dev)

@@ -37,6 +37,12 @@ class Guard(StrEnum):
     BEST_EFFORT = "BestEffort"
 
 
+class WorkloadKind(StrEnum):
+    CYCLIC = "Cyclic"
+    NON_CYCLIC = "NonCyclic"
+    JOB = "Job"
+
+
 class Resize(Model):
     mode: ResizeMode = ResizeMode.RECOMMEND
     """InPlace changes requests, Recommend only reports what it would set, and Disabled does neither."""

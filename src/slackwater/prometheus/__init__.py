@@ -1,0 +1,1 @@
+"""Reads past use from Prometheus, for `assess` and for the backfill."""
