@@ -3,12 +3,13 @@
 Neighbours with slack come first, and are shrunk by the sizing itself. Flash jobs and eviction follow here.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Generic
 
 from slackwater.api.names import Resource
 from slackwater.api.policy import WhenBlocked
-from slackwater.decide.cluster import Node, Pod
+from slackwater.decide.cluster import Key, Node, Pod
 from slackwater.decide.sizing import Sizing
 
 # Time for the gentler steps to work, and for a passing crowd to pass.
@@ -19,6 +20,26 @@ EVICT_AFTER_SECONDS = 30
 class Room:
     suspend: tuple[Pod, ...] = ()
     evict: Pod | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Occupant(Generic[Key]):
+    """A flash job that holds ordinary requests."""
+
+    key: Key
+    priority: int
+    created: float
+    holds: Mapping[Resource, float]
+
+
+def in_the_way(occupants: Iterable[Occupant[Key]], short: Mapping[Resource, float]) -> list[Key]:
+    """Who leaves a node that is short of these amounts: the least important, then the newest."""
+    leave = []
+    for occupant in sorted(occupants, key=lambda each: (each.priority, -each.created)):
+        if any(short[r] > 0 and occupant.holds[r] > 0 for r in Resource):
+            leave.append(occupant.key)
+            short = {r: short[r] - occupant.holds[r] for r in Resource}
+    return leave
 
 
 def make_room(
@@ -38,13 +59,14 @@ def make_room(
         for change in () if sizing.refusal else sizing.changes:
             short[change.resource] += change.target - change.current
 
-    suspend = []
-    for pod in sorted(staying, key=lambda pod: (pod.priority, -pod.meta.created)):
-        if pod.uid in flash_pods and any(short[r] > 0 and pod.request(r) > 0 for r in Resource):
-            suspend.append(pod)
-            short = {r: short[r] - pod.request(r) for r in Resource}
+    jobs = {pod.uid: pod for pod in staying if pod.uid in flash_pods}
+    occupants = [
+        Occupant(uid, pod.priority, pod.meta.created, {r: pod.request(r) for r in Resource})
+        for uid, pod in jobs.items()
+    ]
+    suspend = tuple(jobs[uid] for uid in in_the_way(occupants, short))
     if suspend or all(amount <= 0 for amount in short.values()):
-        return Room(suspend=tuple(suspend))
+        return Room(suspend=suspend)
     if any(sizing.pod.meta.deleting for sizing in sizings):  # One eviction at a time.
         return Room()
     return Room(evict=next((sizing.pod for sizing in deferred if _may_evict(sizing, now)), None))
