@@ -1,0 +1,113 @@
+"""Writes traces and decisions as CSV, with numbers that read back to the same floats."""
+
+import gzip
+import os
+import re
+import secrets
+import shutil
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from slackwater.api.names import Resource
+from slackwater.simulate.files.formulas import guard
+from slackwater.simulate.trace import Floats, Workload
+
+_ROWS_AT_ONCE = 20_000
+_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+
+
+def write_trace(path: Path, workloads: Sequence[Workload]) -> None:
+    columns = {"timestamp": [w.time for w in workloads]}
+    for resource in Resource:
+        columns[f"{resource}_request"] = [w.request[resource] for w in workloads]
+        columns[f"{resource}_usage"] = [w.usage[resource] for w in workloads]
+    if any(w.run_started is not None for w in workloads):
+        columns["run_started"] = [
+            np.full_like(w.time, np.nan) if w.run_started is None else w.run_started for w in workloads
+        ]
+    _write_table(path, [w.name for w in workloads], columns)
+
+
+def write_decisions(
+    path: Path, workloads: Sequence[Workload], requests: Sequence[Mapping[Resource, Floats]]
+) -> None:
+    """Writes each workload's first sample, and then those at which either amount changed."""
+    columns: dict[str, list[Floats]] = {"timestamp": [], **{f"{r}_request": [] for r in Resource}}
+    for workload, request in zip(workloads, requests, strict=True):
+        changed = np.any([np.diff(request[r], prepend=np.nan) != 0 for r in Resource], axis=0)
+        columns["timestamp"].append(workload.time[changed])
+        for resource in Resource:
+            columns[f"{resource}_request"].append(request[resource][changed])
+    _write_table(path, [w.name for w in workloads], columns)
+
+
+def _write_table(path: Path, names: Sequence[str], columns: Mapping[str, Sequence[Floats]]) -> None:
+    """Each column has one array for each name. The first is the time, and the names follow it."""
+    by_name = sorted(range(len(names)), key=names.__getitem__)
+    time, *others = (np.concatenate([[], *(parts[i] for i in by_name)]) for parts in columns.values())
+    cells = np.array([_name_cell(names[i]) for i in by_name], dtype=object)
+    name = np.repeat(cells, [len(columns["timestamp"][i]) for i in by_name])
+    order = np.argsort(time, kind="stable")
+    with _create(path) as file, _packed(file, path) as out:
+        out.write((",".join(["timestamp", "workload", *list(columns)[1:]]) + "\n").encode())
+        for start in range(0, len(order), _ROWS_AT_ONCE):
+            rows = order[start : start + _ROWS_AT_ONCE]
+            table = [_number_cells(time[rows]), name[rows], *(_number_cells(c[rows]) for c in others)]
+            out.write(("\n".join(map(",".join, zip(*table, strict=True))) + "\n").encode())
+
+
+def _name_cell(name: str) -> str:
+    cell = guard(name)
+    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
+
+
+def _number_cells(values: Floats) -> list[str]:
+    """NaN is an empty cell. Adding zero drops the sign of a negative zero."""
+    return [repr(value).removesuffix(".0").removesuffix("nan") for value in (values + 0.0).tolist()]
+
+
+def _packed(file: BinaryIO, path: Path) -> gzip.GzipFile | nullcontext[BinaryIO]:
+    if path.suffix.lower() != ".gz":
+        return nullcontext(file)
+    # With no name and no time in the header, the same rows give the same bytes.
+    return gzip.GzipFile(filename="", mode="wb", compresslevel=6, fileobj=file, mtime=0)
+
+
+@contextmanager
+def _create(path: Path) -> Iterator[BinaryIO]:
+    """A regular file is replaced whole or not at all. A link to one stays a link."""
+    if _is_standard_output(path):
+        # Opening it again would start a redirected file over, and replacing it would lose what follows.
+        sys.stdout.flush()
+        with open(1, "wb", closefd=False) as file:
+            yield file
+    elif path.exists() and not path.is_file():
+        with path.open("wb") as file:
+            yield file
+    else:
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".slackwater-{secrets.token_hex(8)}")
+        try:
+            with draft.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _is_standard_output(path: Path) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(1))
+    except OSError:
+        return False
