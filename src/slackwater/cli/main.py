@@ -4,8 +4,12 @@ import argparse
 import asyncio
 import logging
 import os
+import signal
 import sys
 from importlib.metadata import version
+from types import ModuleType
+
+from slackwater.cli import output
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -18,6 +22,9 @@ def _parser() -> argparse.ArgumentParser:
     shared.add_argument("--log-level", choices=["debug", "info", "warning"], default="info")
     programs = parser.add_subparsers(dest="program", required=True, metavar="COMMAND")
 
+    simulate = programs.add_parser("simulate", help="replay Slackwater's decisions on a trace")
+    simulate.add_subparsers(required=True, metavar="SIMULATION")
+
     operator = programs.add_parser("operator", parents=[shared], help="run the operator")
     operator.add_argument(
         "--image", help="Slackwater's image, for restore pods (default: the operator's own)"
@@ -28,8 +35,26 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _add_report(
+    commands: "argparse._SubParsersAction[argparse.ArgumentParser]", name: str, module: ModuleType, does: str
+) -> None:
+    parser = commands.add_parser(name, help=does, description=f"{does[0].upper()}{does[1:]}.")
+    module.add_arguments(parser)
+    output.add_arguments(parser)
+    parser.set_defaults(run=module.run)
+
+
 def main() -> int:
     options = _parser().parse_args()
+    if "run" not in options:
+        return _serve(options)
+    try:
+        return output.run(options)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def _serve(options: argparse.Namespace) -> int:
     logging.basicConfig(
         level=options.log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s"
     )

@@ -1,0 +1,106 @@
+"""Arguments that several commands share. The simulator is imported only on use, so that help is quick."""
+
+import argparse
+import os
+from collections.abc import Callable
+from itertools import combinations
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from slackwater.api.policy import Strategy
+from slackwater.api.quantities import parse_duration
+from slackwater.cli.console import notice
+
+if TYPE_CHECKING:
+    from slackwater.simulate.trace import Trace
+
+_EXAMPLE = "No trace was given, so this is a generated example. Its figures describe no real cluster."
+
+
+def duration(text: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def strategy(text: str) -> Strategy:
+    try:
+        return Strategy(text.capitalize())
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text[:40]!r} is not one of {', '.join(Strategy)}") from None
+
+
+def add_trace(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "trace",
+        nargs="?",
+        type=Path,
+        metavar="TRACE",
+        help="a usage CSV or Bitbrains files, plain or gzipped (default: a generated example)",
+    )
+
+
+def add_warmup(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--warmup",
+        type=duration,
+        default="24h",
+        metavar="DURATION",
+        help="the history that a workload needs before anything is taken (24h)",
+    )
+
+
+def load_trace(options: argparse.Namespace, progress: Callable[[str, int, int], None] | None) -> "Trace":
+    from slackwater.simulate.example import example_trace
+
+    if options.trace is None:
+        trace = example_trace()
+    else:
+        from slackwater.simulate.files import read_trace
+
+        trace = read_trace(options.trace, progress)
+    for remark in remarks_on_trace(options, trace):
+        notice(remark)
+    return trace
+
+
+def remarks_on_trace(options: argparse.Namespace, trace: "Trace") -> list[str]:
+    """What a reader has to know about the input. `load_trace` says it at once, and a report repeats it."""
+    from slackwater.simulate.render.figures import counted
+
+    remarks = [_EXAMPLE] if options.trace is None else []
+    if skipped := {cause: count for cause, count in trace.skipped.items() if count}:
+        causes = ", ".join(f"{cause}: {count:,}" for cause, count in skipped.items())
+        remarks.append(f"Skipped {counted(sum(skipped.values()), 'row')} ({causes}).")
+    return remarks
+
+
+def check_writable(path: Path) -> None:
+    """Call it before long work, so that a slip in the path does not cost the result."""
+    from slackwater.simulate.trace import InputError
+
+    folder = Path(os.path.realpath(path)).parent
+    if path.is_dir():
+        raise InputError(f"cannot write {path}: it is a directory")
+    if not path.exists() and not folder.is_dir():
+        raise InputError(f"cannot write {path}: there is no directory {folder}")
+    # A regular file is replaced, which takes the right to write beside it.
+    needed = [path, folder] if path.is_file() else [path] if path.exists() else [folder]
+    if not all(os.access(place, os.W_OK) for place in needed):
+        raise InputError(f"cannot write {path}: permission denied")
+
+
+def check_paths_differ(options: argparse.Namespace) -> None:
+    """No output may replace an input, or another output."""
+    from slackwater.simulate.trace import InputError
+
+    paths = {name: value for name, value in vars(options).items() if isinstance(value, Path)}
+    resolved = {name: Path(os.path.realpath(path)) for name, path in paths.items()}
+    for one, other in combinations(paths, 2):
+        flags = " and ".join("TRACE" if n == "trace" else f"--{n.replace('_', '-')}" for n in (one, other))
+        if resolved[one] == resolved[other]:
+            raise InputError(f"{flags} name the same file, {paths[other]}")
+    for name, path in resolved.items():
+        if resolved.get("trace") == path.parent:
+            raise InputError(f"cannot write {paths[name]}: it would be read as part of the trace")

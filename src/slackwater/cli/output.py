@@ -1,0 +1,50 @@
+"""Runs a command that makes a report, and shows the report or what went wrong."""
+
+import argparse
+import io
+import os
+import signal
+import sys
+from pathlib import Path
+
+from slackwater.cli.arguments import check_paths_differ, check_writable
+from slackwater.cli.console import notice
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the tables")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write one page, with plots")
+
+
+def run(options: argparse.Namespace) -> int:
+    """Returns the exit code."""
+    from slackwater.simulate.render.figures import visible
+    from slackwater.simulate.trace import InputError
+
+    try:
+        _report(options)
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except InputError as error:
+        notice(visible(str(error)))
+        return 1
+    except OSError as error:
+        cause = error.strerror or str(error)
+        notice(visible(f"{error.filename}: {cause}" if error.filename else cause))
+        return 1
+    return 0
+
+
+def _report(options: argparse.Namespace) -> None:
+    from slackwater.simulate.render.text import as_json, as_text
+
+    check_paths_differ(options)
+    if options.html:
+        check_writable(options.html)
+    report = options.run(options)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # JSON is UTF-8 everywhere. A terminal gets escapes for the characters that it lacks.
+        sys.stdout.reconfigure(encoding="utf-8" if options.json else None, errors="backslashreplace")
+    print(as_json(report) if options.json else as_text(report), end="", flush=True)

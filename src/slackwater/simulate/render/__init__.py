@@ -1,0 +1,1 @@
+"""Shows a report as terminal tables, as JSON or as a page."""
