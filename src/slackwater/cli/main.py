@@ -9,7 +9,7 @@ import sys
 from importlib.metadata import version
 from types import ModuleType
 
-from slackwater.cli import output
+from slackwater.cli import output, simulate_sizing
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -23,7 +23,8 @@ def _parser() -> argparse.ArgumentParser:
     programs = parser.add_subparsers(dest="program", required=True, metavar="COMMAND")
 
     simulate = programs.add_parser("simulate", help="replay Slackwater's decisions on a trace")
-    simulate.add_subparsers(required=True, metavar="SIMULATION")
+    simulations = simulate.add_subparsers(required=True, metavar="SIMULATION")
+    _add_report(simulations, "sizing", simulate_sizing, "score Slackwater's requests beside VPA's and KRR's")
 
     operator = programs.add_parser("operator", parents=[shared], help="run the operator")
     operator.add_argument(

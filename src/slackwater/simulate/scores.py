@@ -53,6 +53,10 @@ class Score:
     changes_per_day: float | None
 
 
+def capped_usage(workload: Workload, resource: Resource) -> Floats:
+    return np.minimum(workload.usage[resource], workload.request[resource])
+
+
 def held(workload: Workload, decided: Decisions, late: int = 0) -> dict[Resource, Floats]:
     """The request in force at each sample, given what was decided on seeing each sample.
 
@@ -73,7 +77,7 @@ def tally(
     tallies = {}
     for resource in Resource:
         own, request = workload.request[resource][scored], requests[resource][scored]
-        usage = np.minimum(workload.usage[resource][scored], own)
+        usage = capped_usage(workload, resource)[scored]
         tallies[resource] = Tally(
             samples=len(own),
             owner_request=float(own.sum()),

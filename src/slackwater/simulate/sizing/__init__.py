@@ -1,0 +1,1 @@
+"""`slackwater simulate sizing`: what Slackwater would have reserved and risked, beside VPA and KRR."""
