@@ -1,18 +1,18 @@
 """The `slackwater` command. Each program is imported only when it runs, to keep the agent light."""
 
 import argparse
-import asyncio
-import logging
 import os
 import signal
 import sys
+from functools import partial
 from importlib.metadata import version
 from types import ModuleType
+from typing import TypeAlias
 
-from slackwater.cli import output, simulate_sizing
+_Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(reports: bool) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="slackwater", description="Puts reserved but idle CPU, memory and GPU memory to work."
     )
@@ -20,11 +20,11 @@ def _parser() -> argparse.ArgumentParser:
     shared = argparse.ArgumentParser(add_help=False)
     shared.add_argument("--port", type=int, default=8080, help="for /metrics, /healthz and /readyz (8080)")
     shared.add_argument("--log-level", choices=["debug", "info", "warning"], default="info")
+    shared.set_defaults(run=_serve)
     programs = parser.add_subparsers(dest="program", required=True, metavar="COMMAND")
 
-    simulate = programs.add_parser("simulate", help="replay Slackwater's decisions on a trace")
-    simulations = simulate.add_subparsers(required=True, metavar="SIMULATION")
-    _add_report(simulations, "sizing", simulate_sizing, "score Slackwater's requests beside VPA's and KRR's")
+    if reports:
+        _add_reports(programs)
 
     operator = programs.add_parser("operator", parents=[shared], help="run the operator")
     operator.add_argument(
@@ -36,32 +36,38 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_report(
-    commands: "argparse._SubParsersAction[argparse.ArgumentParser]", name: str, module: ModuleType, does: str
-) -> None:
-    parser = commands.add_parser(name, help=does, description=f"{does[0].upper()}{does[1:]}.")
-    module.add_arguments(parser)
-    output.add_arguments(parser)
-    parser.set_defaults(run=module.run)
+def _add_reports(programs: _Commands) -> None:
+    from slackwater.cli import output, simulate_cluster, simulate_sizing
+
+    def add(commands: _Commands, name: str, module: ModuleType, does: str) -> None:
+        parser = commands.add_parser(name, help=does, description=f"{does[0].upper()}{does[1:]}.")
+        module.add_arguments(parser)
+        output.add_arguments(parser)
+        parser.set_defaults(run=partial(output.run, module.run))
+
+    simulate = programs.add_parser("simulate", help="replay Slackwater's decisions on a trace")
+    simulations = simulate.add_subparsers(required=True, metavar="SIMULATION")
+    add(simulations, "sizing", simulate_sizing, "score Slackwater's requests beside VPA's and KRR's")
+    add(simulations, "cluster", simulate_cluster, "pack a trace onto nodes, with batch work waiting")
 
 
 def main() -> int:
-    options = _parser().parse_args()
-    if "run" not in options:
-        return _serve(options)
     try:
-        return output.run(options)
+        options = _parser(reports=sys.argv[1:2] not in (["operator"], ["agent"])).parse_args()
+        return int(options.run(options))
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
 
 
 def _serve(options: argparse.Namespace) -> int:
-    logging.basicConfig(
-        level=options.log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s"
-    )
+    import asyncio
+    import logging
 
     from slackwater.kube.credentials import StartupError, in_cluster
 
+    logging.basicConfig(
+        level=options.log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s"
+    )
     try:
         if options.program == "agent":
             from slackwater.agent import main as agent

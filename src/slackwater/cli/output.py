@@ -5,10 +5,17 @@ import io
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from slackwater.cli.arguments import check_paths_differ, check_writable
 from slackwater.cli.console import notice
+
+if TYPE_CHECKING:
+    from slackwater.simulate.report import Report
+
+Command = Callable[[argparse.Namespace], "Report"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,13 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write one page, with plots")
 
 
-def run(options: argparse.Namespace) -> int:
+def run(command: Command, options: argparse.Namespace) -> int:
     """Returns the exit code."""
     from slackwater.simulate.render.figures import visible
     from slackwater.simulate.trace import InputError
 
     try:
-        _report(options)
+        _report(command, options)
     except BrokenPipeError:
         # Python flushes once more as it exits, and would complain then.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -37,14 +44,33 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _report(options: argparse.Namespace) -> None:
-    from slackwater.simulate.render.text import as_json, as_text
-
+def _report(command: Command, options: argparse.Namespace) -> None:
     check_paths_differ(options)
     if options.html:
         check_writable(options.html)
-    report = options.run(options)
+    report = command(options)
+    # The page comes first, so that a closed pipe does not cost it. Nor does a full disk cost the tables.
+    try:
+        if options.html:
+            _write_page(report, options.html)
+    finally:
+        _print(report, options.json)
+
+
+def _write_page(report: "Report", path: Path) -> None:
+    from slackwater.simulate.files.writing import _create
+    from slackwater.simulate.render.page import as_html
+
+    page = as_html(report).encode()
+    with _create(path) as file:
+        file.write(page)
+    notice(f"wrote {path}")
+
+
+def _print(report: "Report", for_programs: bool) -> None:
+    from slackwater.simulate.render.text import as_json, as_text
+
     if isinstance(sys.stdout, io.TextIOWrapper):
         # JSON is UTF-8 everywhere. A terminal gets escapes for the characters that it lacks.
-        sys.stdout.reconfigure(encoding="utf-8" if options.json else None, errors="backslashreplace")
-    print(as_json(report) if options.json else as_text(report), end="", flush=True)
+        sys.stdout.reconfigure(encoding="utf-8" if for_programs else None, errors="backslashreplace")
+    print(as_json(report) if for_programs else as_text(report), end="", flush=True)

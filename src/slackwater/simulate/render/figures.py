@@ -15,7 +15,7 @@ _END_OF_CALENDAR = 253402300799
 
 def number(value: float | None, digits: int = 3) -> str:
     """To `digits` significant digits, though whole digits are never dropped."""
-    if value is None:
+    if value is None or not math.isfinite(value):
         return UNKNOWN
     if not value:
         return "0"

@@ -27,7 +27,7 @@ def score_plots(scores: Scores) -> Iterator[BarPlot]:
 
 def total_plots(comparison: Comparison) -> Iterator[TimePlot]:
     timeline = comparison.timeline
-    note = f"Each point is the mean of {span(timeline.interval)}."
+    note = f"Means over {span(timeline.interval)}."
     return _plots("all workloads", timeline.time, timeline.totals, note)
 
 

@@ -54,6 +54,7 @@ def sizing_report(comparison: Comparison, remarks: Sequence[str], source: Json) 
         *remarks,
         f"Replayed {counted(len(outcomes), 'workload')} and {counted(samples, 'sample')}, "
         f"from {moment(comparison.start)} to {moment(comparison.end)}.",
+        f"By kind: {', '.join(f'{count:,} {kind}' for kind, count in kinds.items())}.",
         *(_findings(scores) if scores else [f"There are no scores. {too_short}"]),
     ]
     data = {
@@ -75,7 +76,7 @@ def sizing_report(comparison: Comparison, remarks: Sequence[str], source: Json) 
         "workloads": [_workload_json(comparison, outcome) for outcome in outcomes],
     }
     title = f"Sizing with the {comparison.strategy} strategy, beside VPA and KRR"
-    return Report(title, summary, list(_sections(comparison, scores, late, kinds)), _METHOD, data)
+    return Report(title, summary, list(_sections(comparison, scores, late)), _METHOD, data)
 
 
 def _findings(scores: Scores) -> Iterator[str]:
@@ -86,20 +87,20 @@ def _findings(scores: Scores) -> Iterator[str]:
         else:
             yield (
                 f"Slackwater would reserve {percent(own.reserved)} of the requested {name}, and VPA "
-                f"{percent(vpa.reserved)}. Use was above Slackwater's request in "
+                f"{percent(vpa.reserved)}: a ratio of {number(ratio(own.reserved, vpa.reserved))}. "
+                "Use was above Slackwater's request in "
                 f"{percent(own.shortfall_rate)} of samples, and above VPA's in {percent(vpa.shortfall_rate)}."
             )
 
 
 def _sections(
-    comparison: Comparison, scores: Scores | None, late: Scores | None, kinds: Mapping[str, int]
+    comparison: Comparison, scores: Scores | None, late: Scores | None
 ) -> Iterator[Table | TimePlot | BarPlot]:
     if scores and late:
         yield _score_table("Scores", scores)
         yield from plots.score_plots(scores)
         yield _score_table("Scores with every decision applied one sample late", late)
     yield from plots.total_plots(comparison)
-    yield Table("Kinds of workload", ["Kind", "Workloads"], [[k, f"{count:,}"] for k, count in kinds.items()])
     largest = sorted(comparison.outcomes, key=_size, reverse=True)
     yield _workload_table(comparison, largest)
     for outcome, note in _worth_a_plot(largest):
@@ -109,7 +110,7 @@ def _sections(
 def _score_table(title: str, scores: Scores) -> Table:
     header = [
         "Resource",
-        "Sizer",
+        "Sized by",
         "Reserved",
         "Ratio to VPA",
         "Shortfall rate",
@@ -154,7 +155,7 @@ def _worth_a_plot(largest: Sequence[Outcome]) -> list[tuple[Outcome, str]]:
     worst = max(largest, key=_shortfall)
     if _shortfall(worst):
         chosen = [(outcome, note) for outcome, note in chosen if outcome is not worst]
-        chosen.append((worst, f"The workload that Slackwater left shortest. It is {worst.kind}."))
+        chosen.append((worst, f"Slackwater's largest shortfall, in a {worst.kind} workload."))
     return chosen
 
 
