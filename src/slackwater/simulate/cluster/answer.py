@@ -20,7 +20,7 @@ def answer(results: Results) -> list[str]:
     static = results[Scenario(STATIC, False)]
     without, saving = _pair(results, Strategy.AGGRESSIVE)
     sentences = [
-        f"Against static requests, Aggressive resizing "
+        "Against static requests, Aggressive resizing "
         f"{_moves('CPU utilisation', percent(static.cpu.utilisation), percent(without.cpu.utilisation))}, "
         f"{_moves('memory', percent(static.memory.utilisation), percent(without.memory.utilisation))}, and "
         f"{_moves('evictions of batch jobs', f'{static.evictions:,}', f'{without.evictions:,}')}."
@@ -30,20 +30,24 @@ def answer(results: Results) -> list[str]:
         sentences.append("It loses no work, so checkpointing has nothing to remove.")
     else:
         sentences += [_loss(without), _checkpointing(without, saving, removed)]
-    if losing := [sizing for sizing in SIZINGS if _checkpointing_loses(results, sizing)]:
-        sentences.append(
-            f"Less useful work is done with checkpointing than without for: {', '.join(losing)}."
-        )
-    return [*sentences, _owners(without, saving)]
+    return [*sentences, *_where_checkpointing_loses(results), _owners(without, saving)]
 
 
 def _pair(results: Results, sizing: str) -> tuple[Figures, Figures]:
     return results[Scenario(sizing, False)], results[Scenario(sizing, True)]
 
 
-def _checkpointing_loses(results: Results, sizing: str) -> bool:
-    without, saving = _pair(results, sizing)
-    return saving.useful_core_hours < without.useful_core_hours
+def _where_checkpointing_loses(results: Results) -> list[str]:
+    pairs = {sizing: _pair(results, sizing) for sizing in SIZINGS}
+    losers = {
+        "useful": [s for s, (off, on) in pairs.items() if on.useful_core_hours < off.useful_core_hours],
+        "finished": [s for s, (off, on) in pairs.items() if on.finished_core_hours < off.finished_core_hours],
+    }
+    return [
+        f"There is less {kind} work with checkpointing than without under these requests: {', '.join(names)}."
+        for kind, names in losers.items()
+        if names
+    ]
 
 
 def _moves(what: str, before: str, after: str) -> str:
@@ -75,13 +79,13 @@ def _owners(without: Figures, saving: Figures) -> str:
     if without.blocked_growths and saving.blocked_growths:
         plain, saved = (span(each.blocked_seconds / each.blocked_growths) for each in (without, saving))
         waits = (
-            f"An owner whose growth is blocked waits {plain} on average without checkpointing, and {saved} "
-            f"with it (at most {span(saving.longest_blocked_seconds)})."
+            f"Under Aggressive, an owner whose growth is blocked waits {plain} on average without "
+            f"checkpointing, and {saved} with it (at most {span(saving.longest_blocked_seconds)})."
         )
     elif blocked := max(without.blocked_seconds, saving.blocked_seconds):
         waits = f"Owners wait at most {span(blocked)} in all for jobs to leave."
     return (
-        f"{waits} With Aggressive and checkpointing, {percent(saving.cpu.owner_shortfall)} of the owners' "
+        f"{waits} With checkpointing, {percent(saving.cpu.owner_shortfall)} of the owners' "
         f"CPU use and {percent(saving.memory.owner_shortfall)} of their memory use is above what they hold, "
         f"and a node is short of memory for {percent(saving.memory.overfull)} of its time."
     )

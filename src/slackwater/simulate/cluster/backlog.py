@@ -25,8 +25,10 @@ class Backlog:
     lengths: Floats
 
 
-def default_job(node: Size) -> Size:
-    return Size(*(max(1, amount // JOBS_PER_DEFAULT_NODE) for amount in node))
+def default_job(standard: Size, nodes: Sequence[Node]) -> Size:
+    """A share of the standard node, or more where an enlarged node would hold too many."""
+    least = np.ceil(np.max([node.size for node in nodes], axis=0) / MOST_JOBS_PER_NODE)
+    return Size(*np.maximum(np.array(standard) // JOBS_PER_DEFAULT_NODE, least).tolist())
 
 
 def draw_backlog(nodes: Sequence[Node], size: Size, length: float, period: Period, seed: int) -> Backlog:

@@ -11,7 +11,7 @@ from slackwater.simulate.cluster.steps import Steps
 from slackwater.simulate.trace import Floats, InputError, Workload
 
 # A shorter silence is more likely a gap in the measurements than a workload that stopped.
-AWAY_AFTER_SECONDS = 3600
+AWAY_AFTER_SECONDS = 2 * 3600
 _AWAY_AFTER_STEPS = 3
 # Beyond any machine, and small enough for sums to stay exact.
 LARGEST_AMOUNT = 2**48

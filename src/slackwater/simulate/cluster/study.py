@@ -110,9 +110,9 @@ def study(workloads: Sequence[Workload], settings: Settings, progress: Progress)
 
 
 def _cluster(owners: Sequence[Owner], node: Size, period: Period, settings: Settings) -> engine.Cluster:
-    derived = default_job(node)
-    job = Size(settings.job_cpu or derived.cpu, settings.job_memory or derived.memory)
     nodes = pack(owners, node, period)
+    derived = default_job(node, nodes)
+    job = Size(settings.job_cpu or derived.cpu, settings.job_memory or derived.memory)
     take_back = TakeBackSettings()
     return engine.Cluster(
         nodes=nodes,
