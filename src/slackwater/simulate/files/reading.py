@@ -1,38 +1,92 @@
-"""Reads a trace from a file."""
+"""Reads a trace from a file, a pipe or a directory of files."""
 
-import csv
-import gzip
-import io
-from collections import defaultdict
+import os
+import re
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 
-import numpy as np
+from slackwater.simulate.files.columns import AmountColumn, Column, TimeColumn, date_order, decimal_mark
+from slackwater.simulate.files.formulas import guard
+from slackwater.simulate.files.header import BITBRAINS, TIME, WORKLOAD, Header, find_header
+from slackwater.simulate.files.rows import split_rows
+from slackwater.simulate.files.samples import Flags, Samples
+from slackwater.simulate.files.source import Block, Intake, read_blocks
+from slackwater.simulate.files.text import FileError
+from slackwater.simulate.trace import Floats, InputError, Trace
 
-from slackwater.api.names import Resource
-from slackwater.simulate.files.formulas import unguard
-from slackwater.simulate.trace import InputError, Trace, Workload
-
-_NUMBERS = ("timestamp", "cpu_request", "cpu_usage", "memory_request", "memory_usage")
+_TRACE_FILE = re.compile(r"(?!\.|readme|licen[cs]e).*\.(csv|tsv|txt|gz)", re.IGNORECASE)
+_SUFFIXES = re.compile(r"(?<=.)(\.[a-z]+)?(\.gz)?$", re.IGNORECASE)
 
 
 def read_trace(path: Path, progress: Callable[[str, int, int], None] | None = None) -> Trace:
-    data = path.read_bytes()
-    text = (gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data).decode()
-    samples = defaultdict(list)
-    rows = csv.DictReader(io.StringIO(text, newline=""))
-    for row in rows:
+    """Raises InputError for whatever is wrong with the content, and OSError if it cannot be reached."""
+    files = _files_in(path) if path.is_dir() else [path]
+    # A pipe has no size, and so no progress.
+    total = sum(file.stat().st_size for file in files if file.is_file())
+
+    def report(done: int) -> None:
+        if progress and total:
+            progress("reading", min(done, total), total)
+
+    intake, samples = Intake(report), Samples()
+    for file in files:
         try:
-            numbers = [float(row[column]) for column in _NUMBERS]
-            samples[unguard(row["workload"])].append([*numbers, float(row.get("run_started") or "nan")])
-        except (KeyError, TypeError, ValueError) as error:
-            raise InputError(f"{path}, line {rows.line_num}: {error!r}") from None
-    if not samples:
-        raise InputError(f"{path} has no rows")
-    workloads = []
-    for name in sorted(samples):
-        time, cpu_request, cpu, memory_request, memory, started = np.array(sorted(samples[name])).T.copy()
-        request = {Resource.CPU: cpu_request, Resource.MEMORY: memory_request}
-        usage = {Resource.CPU: cpu, Resource.MEMORY: memory}
-        workloads.append(Workload(name, time, request, usage, None if np.isnan(started).any() else started))
-    return Trace(tuple(workloads), {})
+            _read_file(file, intake, samples)
+        except FileError as error:
+            raise InputError(f"{file}{f', line {error.line}' if error.line else ''}: {error}") from None
+    return samples.trace(path)
+
+
+def _files_in(directory: Path) -> list[Path]:
+    files = sorted(
+        path for path in directory.iterdir() if _TRACE_FILE.fullmatch(path.name) and path.is_file()
+    )
+    if not files:
+        raise InputError(
+            f"{directory}: there are no .csv, .tsv, .txt or .gz files directly in this directory"
+        )
+    return files
+
+
+def _read_file(path: Path, intake: Intake, samples: Samples) -> None:
+    with path.open("rb") as file:
+        blocks = read_blocks(file, intake)
+        top = next(blocks, Block(1, []))
+        header = find_header(top.lines)
+        columns = _columns(header)
+        # The name's bytes are read as a cell's would be, whatever the locale.
+        own_name = guard(_SUFFIXES.sub("", os.fsencode(path.name).decode(errors="surrogateescape"), count=1))
+        for rows in split_rows(chain([Block(header.line + 1, top.lines[header.line :])], blocks), header):
+            place = header.places.get(WORKLOAD)
+            samples.add_rows(
+                rows.lines, [own_name] * len(rows.lines) if place is None else rows.columns[place]
+            )
+            for name, column in columns.items():
+                column.extend(rows.columns[header.places[name]], rows.lines)
+    values = {name: column.finish() for name, column in columns.items()}
+    samples.add_values(path, *(_from_bitbrains(values) if header.format is BITBRAINS else (values, None)))
+
+
+def _columns(header: Header) -> dict[str, Column]:
+    mark, order = decimal_mark(), date_order()
+    return {
+        name: AmountColumn(name, mark, measure, header.unit(name, measure))
+        if measure
+        else TimeColumn(name, order)
+        for name, measure in header.format.items()
+        if name in header.places and name != WORKLOAD
+    }
+
+
+def _from_bitbrains(values: dict[str, Floats]) -> tuple[dict[str, Floats], Flags]:
+    """The usage format's columns, and the rows in which the VM had no CPU or no memory."""
+    cores, memory = values["CPU cores"], values["Memory capacity provisioned [KB]"]
+    columns = {
+        TIME: values[TIME],
+        "cpu_request": cores,
+        "cpu_usage": cores * values["CPU usage [%]"] / 100,
+        "memory_request": memory,
+        "memory_usage": values["Memory usage [KB]"],
+    }
+    return columns, (cores == 0) | (values["CPU capacity provisioned [MHZ]"] == 0) | (memory == 0)
