@@ -167,6 +167,7 @@ def test_where_checkpointing_loses_the_report_says_so():
     assert result.data["loss_removed"]["Aggressive"] == pytest.approx(1 - 1120 / 1010)
     assert result.summary[2].startswith("Checkpointing adds 10.9% to that loss")
     assert "3 missed deadlines" in result.summary[2]
+    assert "enough for 0 dumps within the deadline" in " ".join(result.summary)
 
 
 def test_it_also_says_where_checkpointing_leaves_less_work_done():

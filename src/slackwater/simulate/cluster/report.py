@@ -35,6 +35,12 @@ def _warnings(study: Study, settings: Settings) -> list[str]:
     warnings, cluster = [], study.cluster
     if all(figures.never_started_jobs == len(cluster.backlog.lengths) for figures in study.figures.values()):
         warnings.append("No job ever fitted beside the owners. Try a smaller --job-cpu or --job-memory.")
+    if any(figures.missed_deadlines for figures in study.figures.values()):
+        in_time = int(cluster.checkpoint_deadline * cluster.bandwidth // cluster.backlog.size.memory)
+        warnings.append(
+            f"A node's bandwidth is enough for {counted(in_time, 'dump')} within the deadline. When more "
+            "jobs have to leave at once, they all miss it. See --bandwidth and --job-memory."
+        )
     if cluster.period.seconds < LONGEST * settings.job_length:
         warnings.append(
             f"The {span(cluster.period.seconds)} measured are less than the longest jobs take, so little "

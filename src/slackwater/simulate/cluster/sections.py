@@ -14,6 +14,7 @@ def sections(study: Study) -> list[Table | TimePlot | BarPlot]:
     return [
         _utilisation(study),
         _bars(results, "CPU in useful work", "% of capacity", lambda f: 100 * f.cpu.useful_utilisation),
+        _bars(results, "Memory in useful work", "% of capacity", lambda f: 100 * f.memory.useful_utilisation),
         _over_time(study, "CPU", 0),
         _over_time(study, "Memory", 1),
         _losses(results),
