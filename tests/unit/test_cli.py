@@ -14,6 +14,7 @@ from slackwater.cli.main import main
 @pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "config"))
 
@@ -36,12 +37,33 @@ def run(tmp_path, monkeypatch, capsys):
         (["agent"], 2, "required: --node"),
         (["operator", "--port", "http"], 2, "--port"),
         (["agent", "--node", "node-1"], 1, "slackwater: this is not a pod with a service account token"),
+        (["simulate"], 2, "required: SIMULATION"),
+        (["simulate", "sizing", "--strategy", "bold"], 2, "'bold' is not one of Conservative, Balanced"),
+        (["simulate", "sizing", "--warmup", "24"], 2, "'24' is not a duration such as"),
+        (["simulate", "sizing", "absent.csv"], 1, "absent.csv"),
+        (["simulate", "sizing", "--html", "absent/page.html"], 1, "there is no directory"),
+        (["simulate", "sizing", "--decisions", "."], 1, "cannot write .: it is a directory"),
+        (
+            ["simulate", "sizing", "--decisions", "a", "--html", "./a"],
+            1,
+            "--decisions and --html name the same",
+        ),
+        (["simulate", "sizing", ".", "--decisions", "a.csv"], 1, "would be read as part of the trace"),
     ],
 )
 def test_the_answer_is_a_message_and_an_exit_code(run, arguments, code, words):
     answered, output = run(*arguments)
     assert answered == code
     assert words in output
+
+
+@pytest.mark.parametrize("flag", ["--decisions", "--html"])
+def test_no_output_replaces_the_trace(run, tmp_path, flag):
+    (tmp_path / "trace.csv").write_text("precious")
+    (tmp_path / "link").symlink_to("trace.csv")
+    answer = run("simulate", "sizing", "trace.csv", flag, "link")
+    assert answer == (1, f"slackwater: TRACE and {flag} name the same file, link\n")
+    assert (tmp_path / "trace.csv").read_text() == "precious"
 
 
 def test_the_operator_asks_for_a_kubeconfig_in_one_line(tmp_path):

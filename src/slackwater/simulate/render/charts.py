@@ -58,7 +58,7 @@ def lines(plot: TimePlot) -> Lines | None:
     if not known:
         return None
     start, length = float(time[0]), float(time[-1] - time[0]) or 1.0
-    levels = _round_levels(min(0, *(values.min() for values in known)), max(values.max() for values in known))
+    levels = _round_levels(min(values.min() for values in known), max(values.max() for values in known))
     top, height = levels[-1], levels[-1] - levels[0]
     return Lines(
         paths={name: _path((time - start) / length, (top - v) / height) for name, v in named.items()},
@@ -118,7 +118,9 @@ def _path(across: Floats, down: Floats) -> str:
 
 
 def _round_levels(low: float, high: float) -> Sequence[float]:
-    high = high if high - low > 1e-12 else low + 1
+    """Zero is always among them, so that the heights of two lines compare as their values do."""
+    low, high = min(low, 0), max(high, 0)
+    high = high if high - low > 1e-12 else 1
     step = _round_step((high - low) / _MOST_TICKS)
     return [step * n for n in range(math.floor(low / step), math.ceil(high / step) + 1)]
 

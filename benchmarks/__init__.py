@@ -1,0 +1,1 @@
+"""Measurements against stated targets: `make bench NAME=...`."""

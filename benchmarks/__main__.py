@@ -1,0 +1,31 @@
+"""`python -m benchmarks NAME [TRACE]`. The last line of the output has the figures, as JSON."""
+
+import json
+import sys
+from pathlib import Path
+
+from benchmarks import sizing
+from slackwater.simulate.trace import InputError
+
+BENCHMARKS = {"sizing": sizing}
+
+
+def main(arguments: list[str]) -> int:
+    if not 1 <= len(arguments) <= 2 or arguments[0] not in BENCHMARKS:
+        print("Usage: make bench NAME=name [TRACE=path], where the name is one of:", file=sys.stderr)
+        for name, module in BENCHMARKS.items():
+            print(f"  {name}  {module.__doc__}", file=sys.stderr)
+        return 2
+    try:
+        figures = BENCHMARKS[arguments[0]].run(Path(arguments[1]).expanduser() if arguments[1:] else None)
+    except (InputError, OSError) as error:
+        print(f"bench: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    print(json.dumps(figures, allow_nan=False))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

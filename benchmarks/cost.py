@@ -1,0 +1,40 @@
+"""What a command costs.
+
+Linux starts a child's peak memory at its parent's, so this file runs as a small process between the two.
+"""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Cost(NamedTuple):
+    wall_seconds: float
+    cpu_seconds: float
+    peak_rss_mib: float
+
+
+def measure(command: list[str | Path], output: Path) -> Cost:
+    """The command's standard output goes to `output`, and its standard error to ours."""
+    ended = subprocess.run([sys.executable, __file__, output, *command], stdout=subprocess.PIPE)
+    if ended.returncode:
+        raise ChildProcessError(f"this failed: {' '.join(map(str, command))}")
+    return Cost(*json.loads(ended.stdout))
+
+
+def _run(output: str, *command: str) -> int:
+    with Path(output).open("wb") as file:
+        began = time.monotonic()
+        code = subprocess.run(command, stdout=file).returncode
+        wall = time.monotonic() - began
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    print(json.dumps(Cost(wall, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)))
+    return code
+
+
+if __name__ == "__main__":
+    sys.exit(_run(*sys.argv[1:]))
