@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -167,6 +168,12 @@ def found(server):
     return read(server)
 
 
+def run(coroutine):
+    # Playwright keeps an event loop running in the main thread.
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(asyncio.run, coroutine).result()
+
+
 def read(address, cluster="main", start=START, **options):
     async def collect():
         matchers = [Matcher("cluster", "=", cluster)] if cluster else []
@@ -174,7 +181,7 @@ def read(address, cluster="main", start=START, **options):
             each = container_usage(prometheus, start, END, matchers=matchers, with_holds=True, **options)
             return {usage.namespace: usage async for usage in each}
 
-    return asyncio.run(collect())
+    return run(collect())
 
 
 def only(namespace):
@@ -345,7 +352,7 @@ def test_a_low_sample_limit_changes_nothing(strict_server, found):
             await prometheus.query_range('kube_pod_owner{namespace="plain"}', START, END, 300)
 
     with pytest.raises(client.TooLargeError, match="too many samples"):
-        asyncio.run(unsplit())
+        run(unsplit())
     assert_same(read(strict_server), found)
 
 

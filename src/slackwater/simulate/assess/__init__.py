@@ -1,0 +1,1 @@
+"""What Slackwater would have done to a cluster, from the history in its Prometheus."""
