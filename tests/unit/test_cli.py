@@ -37,6 +37,7 @@ def run(tmp_path, monkeypatch, capsys):
         (["agent"], 2, "required: --node"),
         (["operator", "--port", "http"], 2, "--port"),
         (["agent", "--node", "node-1"], 1, "slackwater: this is not a pod with a service account token"),
+        (["assess"], 2, "required: --prometheus"),
         (["simulate"], 2, "required: SIMULATION"),
         (["simulate", "sizing", "--strategy", "bold"], 2, "'bold' is not one of Conservative, Balanced"),
         (["simulate", "sizing", "--warmup", "24"], 2, "'24' is not a duration such as"),

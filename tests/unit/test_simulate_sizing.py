@@ -69,7 +69,7 @@ def test_a_lasting_rise_costs_more_when_decisions_are_late():
 
 def test_the_worst_workload_is_plotted_however_small():
     jump = np.where(NINE_DAYS[-9] == NINE_DAYS, 1, 0.01)
-    large = [workload(NINE_DAYS, name=f"large-{n}") for n in range(2)]
+    large = [workload(NINE_DAYS, cpu=2, name=f"large-{n}") for n in range(2)]
     report = report_of(*large, workload(NINE_DAYS, cpu=jump, cpu_request=1, name="small"))
     assert "CPU of small" in [section.title for section in report.sections]
 

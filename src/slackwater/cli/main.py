@@ -37,7 +37,7 @@ def _parser(reports: bool) -> argparse.ArgumentParser:
 
 
 def _add_reports(programs: _Commands) -> None:
-    from slackwater.cli import output, simulate_cluster, simulate_sizing
+    from slackwater.cli import assess, output, simulate_cluster, simulate_sizing
 
     def add(commands: _Commands, name: str, module: ModuleType, does: str) -> None:
         parser = commands.add_parser(name, help=does, description=f"{does[0].upper()}{does[1:]}.")
@@ -45,6 +45,7 @@ def _add_reports(programs: _Commands) -> None:
         output.add_arguments(parser)
         parser.set_defaults(run=partial(output.run, module.run))
 
+    add(programs, "assess", assess, "show what Slackwater would free and risk, from your Prometheus")
     simulate = programs.add_parser("simulate", help="replay Slackwater's decisions on a trace")
     simulations = simulate.add_subparsers(required=True, metavar="SIMULATION")
     add(simulations, "sizing", simulate_sizing, "score Slackwater's requests beside VPA's and KRR's")

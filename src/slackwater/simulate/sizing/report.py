@@ -21,6 +21,7 @@ from slackwater.simulate.report import BarPlot, Report, Table, TimePlot
 from slackwater.simulate.scores import UNSCORED_SECONDS, Score, ratio
 from slackwater.simulate.sizing import plots
 from slackwater.simulate.sizing.compare import Comparison, Outcome, Scores, Sizer
+from slackwater.simulate.trace import Floats
 
 _LISTED_WORKLOADS = 10
 # To rank workloads by size: about what a general-purpose node has for each core.
@@ -101,9 +102,8 @@ def _sections(
         yield from plots.score_plots(scores)
         yield _score_table("Scores with every decision applied one sample late", late)
     yield from plots.total_plots(comparison)
-    largest = sorted(comparison.outcomes, key=_size, reverse=True)
-    yield _workload_table(comparison, largest)
-    for outcome, note in _worth_a_plot(largest):
+    yield _workload_table(comparison)
+    for outcome, note in _worth_a_plot(comparison.outcomes):
         yield from plots.workload_plots(comparison, outcome, note)
 
 
@@ -133,7 +133,8 @@ def _score_table(title: str, scores: Scores) -> Table:
     return Table(title, header, rows, text_columns=2)
 
 
-def _workload_table(comparison: Comparison, largest: Sequence[Outcome]) -> Table:
+def _workload_table(comparison: Comparison) -> Table:
+    largest = sorted(comparison.outcomes, key=lambda outcome: -_size(outcome.workload.request))
     header = ["Workload", "Kind", "CPU reserved", "CPU short", "Memory reserved", "Memory short"]
     rows = []
     for outcome in largest[:_LISTED_WORKLOADS]:
@@ -148,19 +149,20 @@ def _workload_table(comparison: Comparison, largest: Sequence[Outcome]) -> Table
     return Table("The workloads that request most", header, rows, text_columns=2, note=note)
 
 
-def _worth_a_plot(largest: Sequence[Outcome]) -> list[tuple[Outcome, str]]:
+def _worth_a_plot(outcomes: Sequence[Outcome]) -> list[tuple[Outcome, str]]:
     """Chosen by rule, and with the worst case among them, so that the pictures do not flatter."""
-    firsts = (next((outcome for outcome in largest if outcome.kind == kind), None) for kind in WorkloadKind)
-    chosen = [(outcome, f"The largest {outcome.kind} workload.") for outcome in firsts if outcome]
-    worst = max(largest, key=_shortfall)
+    busiest = sorted(outcomes, key=lambda outcome: -_size(outcome.workload.usage))
+    firsts = (next((outcome for outcome in busiest if outcome.kind == kind), None) for kind in WorkloadKind)
+    chosen = [(outcome, f"The busiest {outcome.kind} workload.") for outcome in firsts if outcome]
+    worst = max(outcomes, key=_shortfall)
     if _shortfall(worst):
         chosen = [(outcome, note) for outcome, note in chosen if outcome is not worst]
         chosen.append((worst, f"Slackwater's largest shortfall, in a {worst.kind} workload."))
     return chosen
 
 
-def _size(outcome: Outcome) -> float:
-    cpu, memory = (outcome.workload.request[resource].mean() for resource in Resource)
+def _size(amounts: Mapping[Resource, Floats]) -> float:
+    cpu, memory = (amounts[resource].mean() for resource in Resource)
     return float(cpu + memory / _BYTES_PER_CORE)
 
 
