@@ -10,12 +10,12 @@ import numpy as np
 import orjson
 
 from slackwater.simulate.files import limits
-from slackwater.simulate.files.amounts import Measure, Readings, Unit, parse_amount
+from slackwater.simulate.files.amounts import BYTES, Measure, Readings, Unit, parse_amount
 from slackwater.simulate.files.text import FileError, show, tidy
 from slackwater.simulate.files.times import epoch_seconds, parse_time
 from slackwater.simulate.trace import Floats
 
-_NUMERIC = b"0123456789.eE+-, \t\r\n"
+_NUMERIC = "0123456789.eE+-, \t\r\n"
 _MISSING = frozenset({"", "nan", "-nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "\\n", "-"})
 
 
@@ -108,7 +108,7 @@ class Column(ABC):
 
     @abstractmethod
     def _read_clean(self, cells: Sequence[str]) -> Floats | None:
-        """None unless every cell is a plain number within the limits."""
+        """None unless every cell is a plain number within the limits, all in one unit."""
 
     @abstractmethod
     def _parse(self, text: str) -> Readings: ...
@@ -124,12 +124,22 @@ class AmountColumn(Column):
         self._measure, self._unit = measure, unit
 
     def _read_clean(self, cells: Sequence[str]) -> Floats | None:
-        decimal, binary = self._unit
         text = ",".join(cells)
-        if decimal or (self._convention.settled != 0 and "." in text):
+        if self._convention.settled != 0 and "." in text:
             return None
         if self._convention.settled == 1:
             text = ";".join(cells).replace(",", ".").replace(";", ",")
+        # The first cell's unit will do if every cell ends in it. Thousandths of a byte need a closer look.
+        suffix = cells[0].lstrip(_NUMERIC).strip()
+        unit = self._measure.unit(suffix) if suffix else self._unit
+        if not unit or (suffix == "m" and self._measure is BYTES):
+            return None
+        decimal, binary = unit
+        if suffix or decimal:
+            text = f"{text},".replace("\n,", ",").replace("\r,", ",")
+            if text.count(f"{suffix},") != len(cells):
+                return None
+            text = text.replace(f"{suffix},", f"{decimal},").removesuffix(",")
         values = _plain_numbers(text, len(cells), self._measure.most / binary)
         return None if values is None else values * binary
 
@@ -154,7 +164,7 @@ class TimeColumn(Column):
 
 def _plain_numbers(text: str, count: int, most: float) -> Floats | None:
     """Numbers between commas. orjson rounds as float() does, at a few times its speed."""
-    if not text.isascii() or text.encode().translate(None, _NUMERIC):
+    if not text.isascii() or text.encode().translate(None, _NUMERIC.encode()):
         return None
     try:
         values = np.array(orjson.loads(f"[{text}]"), np.float64)

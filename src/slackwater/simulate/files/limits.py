@@ -2,7 +2,7 @@
 
 from slackwater.api.quantities import GIB, MIB
 
-# A row takes about 70 bytes of memory while it is read, so this is what bounds memory.
+# A row takes about 85 bytes of memory while it is read, so this is what bounds memory.
 MOST_ROWS = 20_000_000
 MOST_BYTES = 4 * GIB
 MOST_WORKLOADS = 100_000

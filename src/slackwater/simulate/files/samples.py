@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from slackwater.api.names import Resource
 from slackwater.simulate.files import limits
-from slackwater.simulate.files.formulas import unguard
+from slackwater.simulate.files.formulas import guard, unguard
 from slackwater.simulate.files.header import RUN_STARTED, TIME
 from slackwater.simulate.files.text import FileError, show, tidy
 from slackwater.simulate.trace import Floats, InputError, Trace, Workload
@@ -27,6 +27,7 @@ class Samples:
     """Rows stay in the order read, with those left out only marked, so that nothing is copied twice."""
 
     def __init__(self) -> None:
+        # By the name as it is written, which is how nearly every cell has it.
         self._numbers = {"": _NAMELESS}
         self._workloads = array("I")
         self._lines = array("I")
@@ -41,14 +42,12 @@ class Samples:
                 f"the trace is over the limit of {limits.MOST_ROWS:,} rows; split it by workload",
                 lines[limits.MOST_ROWS - len(self._lines)],
             )
-        numbers = dict.fromkeys(names, _NAMELESS)
-        for cell in numbers:
-            try:
-                numbers[cell] = self._number(unguard(tidy(cell)))
-            except ValueError as error:
-                raise FileError(f"workload {show(cell)} {error}", lines[names.index(cell)]) from None
-        self._workloads.extend(map(numbers.__getitem__, names))
-        self._lines.extend(lines)
+        try:
+            numbers = list(map(self._numbers.__getitem__, names))
+        except KeyError:
+            numbers = self._number_each(lines, names)
+        self._workloads.fromlist(numbers)
+        self._lines.fromlist(list(lines))
 
     def add_values(self, path: Path, columns: dict[str, Floats], switched_off: Flags | None) -> None:
         """The values of the rows that were added since the last call."""
@@ -80,21 +79,26 @@ class Samples:
             columns[name] = columns[name][rows]
         self._check_times(columns[TIME], rows)
         bounds = [0, *np.flatnonzero(numbers[1:] != numbers[:-1]) + 1, len(rows)]
-        by_number = list(self._numbers)
+        by_number = [unguard(cell) for cell in self._numbers]
         workloads = [
             self._workload(by_number[numbers[a]], {name: c[a:b] for name, c in columns.items()}, rows[a:b])
             for a, b in pairwise(bounds)
         ]
         return Trace(tuple(sorted(workloads, key=lambda workload: workload.name)), dict(+self._skipped))
 
-    def _number(self, name: str) -> int:
-        if name not in self._numbers:
+    def _number_each(self, lines: Sequence[int], names: Sequence[str]) -> list[int]:
+        numbers = dict.fromkeys(names, _NAMELESS)
+        for cell in numbers:
+            name = unguard(tidy(cell))
+            numbers[cell] = self._numbers.setdefault(guard(name), len(self._numbers))
             if len(name) > limits.LONGEST_NAME:
-                raise ValueError(f"is over the limit of {limits.LONGEST_NAME} characters; shorten it")
-            if len(self._numbers) > limits.MOST_WORKLOADS:
-                raise ValueError(f"is over the limit of {limits.MOST_WORKLOADS:,} workloads; split the trace")
-            self._numbers[name] = len(self._numbers)
-        return self._numbers[name]
+                limit = f"{limits.LONGEST_NAME} characters; shorten it"
+            elif numbers[cell] > limits.MOST_WORKLOADS:
+                limit = f"{limits.MOST_WORKLOADS:,} workloads; split the trace"
+            else:
+                continue
+            raise FileError(f"workload {show(cell)} is over the limit of {limit}", lines[names.index(cell)])
+        return [numbers[cell] for cell in names]
 
     def _join(self, name: str) -> Floats:
         parts = [
