@@ -215,8 +215,9 @@ def test_a_workload_has_the_highest_use_among_its_pods_and_their_totals(found):
     assert list(found["plain"].containers) == [(WorkloadId("plain", "Deployment", "web"), "main")]
     web = only(found["plain"])
     assert web.time.tolist() == EVERY_STEP
+    # The burst doubles one of the four minutes between a step's samples.
     steady = dict.fromkeys(range(5, 121, 5), 1)
-    assert by_minute(web, web.usage[CPU] / 0.5) == steady | {35: 1.2}
+    assert by_minute(web, web.usage[CPU] / 0.5) == steady | {35: 1.25}
     assert by_minute(web, web.usage[MEMORY] / (200 * MIB)) == steady | {45: 4.5}
     assert (web.request[CPU][0], web.request[MEMORY][0], web.pods[0]) == (1, 1024 * MIB, 3)
     assert (web.total_usage[CPU][0], web.total_usage[MEMORY][0]) == pytest.approx((0.9, 400 * MIB))

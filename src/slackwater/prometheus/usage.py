@@ -92,14 +92,20 @@ def _queries(scope: Scope) -> list[str]:
     highest = "max by (pod, container)"
     memory = f"{highest} (max_over_time({scope.cadvisor(MEMORY)}[{step}]))"
 
-    # rate() would count the part of a step without samples as idle, and needs two samples within it.
-    since_last_step = f"({cpu} - {cpu} offset {step}) / (timestamp({cpu}) - timestamp({cpu} offset {step}))"
-    within_step = f"deriv({cpu}[{step}])"
+    # rate() counts the part of a step that has no samples as idle. So it serves only for a step with about as
+    # many as the two before it, and the slope for any other. timestamp() would be exact, but in
+    # Prometheus 2.42 it costs fifty times as much.
+    samples = f"count_over_time({cpu}[{step}])"
+    whole = " and ".join(
+        f"abs(ln({samples} / count_over_time({cpu}[{step}] offset {back * STEP_SECONDS}s))) < 0.15"
+        for back in (1, 2)
+    )
+    within_step = f"(rate({cpu}[{step}]) and {whole}) >= 0 or deriv({cpu}[{step}]) >= 0"
     last_two_samples = f"irate({cpu}[{STEP_SECONDS + _SLOWEST_SCRAPE_SECONDS}s])"
-    mean = f"{highest} ({since_last_step} >= 0 or {within_step} >= 0) or {highest} ({last_two_samples})"
+    mean = f"{highest} ({within_step}) or {highest} ({last_two_samples})"
 
     # A restarted container has a new id and name, or, where those labels are dropped, a counter that falls.
     young = f"{STEP_SECONDS + _STARTUP_SECONDS}s"
     earlier = f"count_over_time({cpu}[{_SLOWEST_SCRAPE_SECONDS}s] offset {young})"
-    new = f"count_over_time({cpu}[{step}]) unless on (pod, container, id, name) {earlier}"
+    new = f"{samples} unless on (pod, container, id, name) {earlier}"
     return [memory, mean, f"{highest} (({new}) or resets({cpu}[{young}]) > 0)"]

@@ -81,7 +81,7 @@ def assess_container(
     gains, requests, freed = {}, {}, {}
     if history and history.time[-1] > history.time[0] + warmup:
         for strategy, decided in replay(history, list(Strategy), warmup).items():
-            kind = decided.kind
+            kind = kind or decided.kind
             requests[strategy], freed[strategy], gains[strategy] = _gain(
                 history, usage, decided, holds, warmup
             )

@@ -82,10 +82,13 @@ def _advice(figures: Figures, strategy: Strategy) -> list[str]:
         idle = both({resource: gap.idle for resource, gap in figures.gap.items()})
         return [f"{idle} are idle. There is too little history to say how much of it would be freed.", check]
     outlook = figures.strategies[strategy]
-    then = "Then add lend: {resources: [cpu, memory]}, since what is lent can always be taken back."
+    steps = [
+        check,
+        "Then lend, which can always be taken back: add lend: {resources: [cpu, memory]} to spec.",
+    ]
     if any(each.freed for each in outlook.values()):
-        then += " To free it for any pod, set mode: InPlace, at first for cpu alone."
-    return [*gains_in_words(strategy, outlook), f"{check} {then}"]
+        steps.append("To free the room for any pod, set mode: InPlace, at first for cpu alone.")
+    return [*gains_in_words(strategy, outlook), *steps]
 
 
 def _comment(text: str) -> str:
