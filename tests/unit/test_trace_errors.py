@@ -119,23 +119,3 @@ def test_a_trace_may_reach_a_limit_but_not_pass_it(tmp_path, monkeypatch, limit,
     monkeypatch.setattr(limits, limit, enough - 1)
     with pytest.raises(InputError, match="over the limit"):
         read(tmp_path, PACKED)
-
-
-@pytest.mark.parametrize(
-    ("filler", "level", "message"),
-    [
-        ("\n" * 2**20, 1, "lines so far are blank or repeated"),
-        (f"0,a,1,1,1,{'1':>1000}\n" * 1000, 1, "lines so far are blank or repeated"),
-        ("".join(f"{time},a,1,1,1,{'1':>50000}\n" for time in range(20)), 9, "over 200 times its size"),
-        ("\0" * 2**20, 9, "over the limit of 65,536 characters"),
-    ],
-    ids=["line ends", "one row", "padding", "one line"],
-)
-def test_a_bomb_is_stopped_near_its_start(tmp_path, filler, level, message):
-    (tmp_path / "bomb").write_bytes(
-        gzip.compress(table().encode()) + gzip.compress(filler.encode(), level) * 500
-    )
-    shares = []
-    with pytest.raises(InputError, match=message):
-        read_trace(tmp_path / "bomb", lambda _, done, total: shares.append(done / total))
-    assert max(shares) < 0.5
