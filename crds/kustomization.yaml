@@ -6,3 +6,4 @@ resources:
 - flashjobs.yaml
 - reclamationconfigs.yaml
 - nodeledgers.yaml
+- workloadhistories.yaml

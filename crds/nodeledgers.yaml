@@ -148,6 +148,14 @@ spec:
                             - relendAfterSeconds
                             - maxStallSeconds
                             type: object
+                          inherits:
+                            description: Its workload's history covers the warm-up, so it lends without one of its
+                              own.
+                            type: boolean
+                          memoryResizedAt:
+                            description: When its memory request was last changed.
+                            format: date-time
+                            type: string
                         type: object
                       description: Its containers by name.
                       type: object
@@ -216,6 +224,19 @@ spec:
                   pattern: ^[0-9a-z][-0-9a-z]*$
                   type: string
                 type: array
+              resizes:
+                description: When the latest resizes on this node were asked for. They count towards the cluster's
+                  cap.
+                items:
+                  format: date-time
+                  type: string
+                type: array
+              evictions:
+                additionalProperties:
+                  format: date-time
+                  type: string
+                description: The same for evictions of owners, by pod UID.
+                type: object
             type: object
             default: {}
           status:
@@ -245,6 +266,28 @@ spec:
                       historySeconds:
                         description: The warm-up that the measurements cover; 0 until they cover it.
                         type: number
+                      minutePeak:
+                        additionalProperties:
+                          minimum: 0
+                          type: integer
+                        description: The peak of the last minute, rounded up.
+                        type: object
+                      meanCpu:
+                        description: The mean of the last five minutes, rounded up.
+                        minimum: 0
+                        type: integer
+                      starting:
+                        description: It is starting up, and its CPU is left out of these figures.
+                        type: boolean
+                      strain:
+                        additionalProperties:
+                          type: string
+                        description: Where it has lately been throttled or stalled.
+                        type: object
+                      oomKilled:
+                        description: When one of its processes was last killed for lack of memory.
+                        format: date-time
+                        type: string
                     required:
                     - peak
                     - historySeconds

@@ -83,6 +83,55 @@ spec:
                 type: object
                 default: {}
                 description: How long owners wait for borrowers.
+              rateCaps:
+                properties:
+                  resizesPerMinute:
+                    default: 300
+                    description: Shrinks wait once this many pods were resized within a minute. Growth counts, but
+                      never waits.
+                    maximum: 10000
+                    minimum: 0
+                    type: integer
+                  evictionsPerHour:
+                    default: 10
+                    description: 'How many owners may be evicted within an hour, under whenBlocked: Evict. Borrowers
+                      do not count.'
+                    maximum: 1000
+                    minimum: 0
+                    type: integer
+                type: object
+                default: {}
+                description: How much may happen at once in the whole cluster.
+              history:
+                properties:
+                  workloadLabel:
+                    default: slackwater.dev/workload
+                    description: Pods without a controller share a history if they have the same value of this label.
+                    maxLength: 317
+                    minLength: 1
+                    type: string
+                  prometheus:
+                    properties:
+                      url:
+                        description: The address before /api/v1/query. Credentials go into the Secret slackwater-prometheus.
+                        maxLength: 1024
+                        pattern: ^https?://[^@\s]+$
+                        type: string
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        default: {}
+                        description: Labels that this cluster's series have, where the server holds several clusters.
+                        maxProperties: 16
+                        type: object
+                    required:
+                    - url
+                    type: object
+                    description: Where workloads with less than a day of history get their past, which ends the
+                      warm-up early.
+                type: object
+                default: {}
+                description: How workloads' histories are kept.
               gpu:
                 properties:
                   runtimeClassName:
@@ -109,7 +158,7 @@ spec:
                 description: Pods that hold lent capacity.
                 type: integer
               conditions:
-                description: Ready and GrowthBlocked.
+                description: Ready, GrowthBlocked and Backfill.
                 items:
                   description: One aspect of the resource's state.
                   properties:

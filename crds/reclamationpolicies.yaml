@@ -138,11 +138,11 @@ spec:
                 - Aggressive
                 type: string
                 default: Balanced
-                description: How much margin owners keep above their recent peak use.
+                description: How much margin owners keep above their forecast use.
               warmup:
                 default: 24h
-                description: How long a container is measured before anything is taken, and how far back its peak
-                  is looked for.
+                description: How much history a workload needs before anything is taken. Until it has a day of it,
+                  this is also how far back its peak is looked for.
                 maxLength: 32
                 pattern: ^(([0-9]{1,7}(?:\.[0-9]{1,3})?)(ms|s|m|h|d)){1,4}$
                 type: string
@@ -405,8 +405,14 @@ spec:
                       description: The recent peak of its use.
                       type: string
                     recommended:
-                      description: The request that the peak calls for.
+                      description: The request that the forecast calls for.
                       type: string
+                    kind:
+                      description: 'Which forecast its workload gets: Cyclic, NonCyclic or Job.'
+                      type: string
+                    confidencePercent:
+                      description: How often that forecast holds.
+                      type: integer
                     resizeReason:
                       description: Why the request is what it is.
                       type: string
@@ -423,7 +429,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: Ready, Resizing, Lending, LendingGPU and GrowthBlocked.
+                description: Ready, Resizing, Lending, LendingGPU, GrowthBlocked and OutOfMemory.
                 items:
                   description: One aspect of the resource's state.
                   properties:

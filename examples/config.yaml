@@ -9,3 +9,9 @@ spec:
     throttleFor: 20s
     evictionGrace: 10s
     checkpointDeadline: 2m
+  rateCaps:
+    resizesPerMinute: 300
+    evictionsPerHour: 10
+  history:
+    workloadLabel: slackwater.dev/workload
+    # prometheus: {url: "http://prometheus.monitoring:9090"}

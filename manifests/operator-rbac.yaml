@@ -14,7 +14,7 @@ rules:
     resources: [reclamationpolicies/status, reclamationconfigs/status, flashjobs/status]
     verbs: [patch]
   - apiGroups: [slackwater.dev]
-    resources: [nodeledgers]
+    resources: [nodeledgers, workloadhistories]
     verbs: [list, watch, create, patch, delete]
   # Pods are created and deleted for flash jobs. No pod's metadata can be changed.
   - apiGroups: [""]

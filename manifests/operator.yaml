@@ -50,3 +50,8 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: prometheus, mountPath: /etc/slackwater/prometheus, readOnly: true}
+      volumes:
+        - name: prometheus
+          secret: {secretName: slackwater-prometheus, optional: true}

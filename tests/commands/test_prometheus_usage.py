@@ -9,7 +9,7 @@ import pytest
 
 from slackwater.api.names import Resource
 from slackwater.api.reasons import Reason
-from slackwater.decide.workloads import WorkloadId
+from slackwater.decide.cluster import WorkloadId
 from slackwater.prometheus import client
 from slackwater.prometheus.client import Endpoint, PrometheusError, connect
 from slackwater.prometheus.promql import Matcher

@@ -11,7 +11,7 @@ from slackwater.api.names import Resource
 from slackwater.api.policy import PolicySpec, Strategy, WorkloadKind
 from slackwater.api.quantities import GIB, parse_duration
 from slackwater.api.reasons import Reason
-from slackwater.decide.workloads import WorkloadId
+from slackwater.decide.cluster import WorkloadId
 from slackwater.prometheus.usage import ContainerUsage, NamespaceUsage
 from slackwater.simulate.assess import containers, export
 from slackwater.simulate.assess.assessment import Assessment, Outlook
@@ -29,7 +29,7 @@ BALANCED = Strategy.BALANCED
 def halving(monkeypatch):
     """Once warm it asks for half of each request, and a lender keeps three quarters."""
 
-    def replay(workload, strategies, warmup):
+    def replay(workload, strategies, warmup, lending):
         warm = workload.time >= workload.time[0] + warmup
         request, kept = (
             {r: np.where(warm, share * own, own) for r, own in workload.request.items()}

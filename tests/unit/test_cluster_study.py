@@ -54,8 +54,10 @@ def reported(*workloads, **changes):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
             study,
-            "replay",
-            lambda w, strategies, _: dict.fromkeys(strategies, SimpleNamespace(request=w.usage)),
+            "replay_each",
+            lambda some, strategies, _: (
+                dict.fromkeys(strategies, SimpleNamespace(request=each.usage)) for each in some
+            ),
         )
         return report(study.study(workloads, chosen, lambda *_: None), chosen, [])
 
@@ -211,7 +213,7 @@ def test_a_trace_too_short_to_measure_has_the_same_keys_with_no_figures(time, re
     ],
 )
 def test_what_cannot_be_simulated_is_refused_before_the_replay(monkeypatch, given_, changes, message):
-    monkeypatch.delattr(study, "replay")
+    monkeypatch.delattr(study, "replay_each")
     with pytest.raises(InputError, match=message):
         study.study([given_], replace(SETTINGS, **changes), lambda *_: None)
 

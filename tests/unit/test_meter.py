@@ -31,7 +31,7 @@ class Node:
         self.first = self.sample()
 
     def sample(self) -> Measurement:
-        return self.meter.sample([(POD, OWNER)], self.now)
+        return self.meter.sample([(POD, OWNER)], self.now, a.NOW + self.now)
 
     def run(self, seconds, millicores=0, memory=MIB, step=1) -> Measurement:
         self.tree.file(self.path, "memory.current").write_text(str(memory))
@@ -101,7 +101,8 @@ def test_the_next_agent_goes_on_from_the_saved_history(node):
     before = usage(node.run(WARMUP, millicores=400))
     node.histories.save()
     node.start_agent()
-    assert usage(node.run(1)) == before
+    after = usage(node.run(1))
+    assert (after.peak, after.history_seconds) == (before.peak, WARMUP)
 
 
 def test_a_damaged_history_means_a_new_warm_up(node):

@@ -163,6 +163,7 @@ class TestOptingOut:
             "pods/web/resize",
             "reclamationpolicies/policy/status",
             "reclamationconfigs/default/status",
+            "workloadhistories/deployment-shop-64f97eb1a9",
         }
 
 

@@ -2,16 +2,28 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from slackwater.api.names import Resource
 from slackwater.decide.cluster import Qos
 
 _CPU_PERIOD_MICROSECONDS = 100_000
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 # Where kubelets keep their pods. The last two are kind's.
 _POD_ROOTS = ("kubepods", "kubepods.slice", "kubelet/kubepods", "kubelet.slice/kubelet-kubepods.slice")
+
+
+@dataclass(frozen=True, slots=True)
+class Troubles:
+    """Counters. What the kernel does not count stays zero, as stalls do on cgroup v1."""
+
+    periods: int
+    throttled: int
+    stalled_seconds: Mapping[Resource, float]
+    oom_kills: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +55,21 @@ class Cgroup:
             "memory", "memory.stat", "inactive_file" if self.v2 else "total_inactive_file"
         )
         return max(0, charged - droppable)
+
+    def troubles(self) -> Troubles:
+        """Never raises."""
+
+        def numbers(name: str, *patterns: str) -> list[int]:
+            try:
+                text = self._read(name.partition(".")[0], name)
+            except OSError:
+                text = ""
+            return [int(found[1]) if (found := re.search(each, text, re.M)) else 0 for each in patterns]
+
+        periods, throttled = numbers("cpu.stat", r"^nr_periods (\d+)", r"^nr_throttled (\d+)")
+        (kills,) = numbers("memory.events" if self.v2 else "memory.oom_control", r"^oom_kill (\d+)")
+        stalled = {r: numbers(f"{r}.pressure", r"^some .*total=(\d+)")[0] / 1e6 for r in Resource}
+        return Troubles(periods, throttled, stalled, kills)
 
     def limit_cpu(self, millicores: int) -> None:
         if self.v2:

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from slackwater.agent.state import StateFile
-from slackwater.decide.forecast import History, round_up
+from slackwater.decide.peaks import Staircase, round_up
 
 # Nobody was watching during a longer gap, so it does not count towards a warm-up.
 _LONGEST_GAP_SECONDS = 5
@@ -17,15 +17,15 @@ class Histories:
     """A series is named by its pod's UID, and then by whatever tells it from the pod's other series."""
 
     def __init__(self, path: Path) -> None:
-        self._file = StateFile(path, TypeAdapter(dict[str, History]))
+        self._file = StateFile(path, TypeAdapter(dict[str, Staircase]))
         self._series = self._file.load()
         self._saved_at = 0.0
         self._saved_summary: object = None
 
-    def get(self, *name: str) -> History:
-        return self._series.get("/".join(name), History())
+    def get(self, *name: str) -> Staircase:
+        return self._series.get("/".join(name), Staircase())
 
-    def add(self, *name: str, resource: str, amount: float, elapsed: float) -> History:
+    def add(self, *name: str, resource: str, amount: float, elapsed: float) -> Staircase:
         level = round_up(resource, amount)
         after = self._series["/".join(name)] = self.get(*name).with_sample(
             level, min(elapsed, _LONGEST_GAP_SECONDS)

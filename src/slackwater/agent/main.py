@@ -108,14 +108,16 @@ class Agent:
             self._runs.advance(jobs, grants, self._loans.taken_back(jobs) | self._borrowers.leaving)
 
     def _sample(self, now: float) -> None:
-        measurement = self._meter.sample(self._view.owners(), now)
+        measurement = self._meter.sample(self._view.owners(), now, time.time())
         # A rate takes two samples. After the first, every owner would look unmeasured.
         self._measurement, self._sampled_at = None if self._sampled_at is None else measurement, now
         metrics.ROOM[Resource.CPU].set(measurement.room[Resource.CPU] / 1000)
         metrics.ROOM[Resource.MEMORY].set(measurement.room[Resource.MEMORY])
         if self._view.grants:
             self._histories.keep_only(self._view.grants.owners)
-        self._histories.save_if_due(now, (measurement.usage, self._cards.reports()))
+        usages = (usage for of_pod in measurement.usage.values() for usage in of_pod.values())
+        summary = [(usage.peak, usage.history_seconds) for usage in usages]
+        self._histories.save_if_due(now, (summary, self._cards.reports()))
 
     def _jobs(self) -> list[JobPod]:
         runs = self._view.grants.runs if self._view.grants else {}

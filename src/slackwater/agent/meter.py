@@ -2,34 +2,53 @@
 
 from collections import deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from slackwater.agent.cgroups import Cgroup, Cgroups
 from slackwater.agent.histories import Histories
+from slackwater.agent.strain import Strain
+from slackwater.api.base import at
 from slackwater.api.ledger import Owner, Usage
 from slackwater.api.names import Resource
 from slackwater.decide.cluster import Container, Pod
-from slackwater.decide.forecast import SHORTEST_WINDOW_SECONDS
+from slackwater.decide.forecast.series import SLOT_SECONDS
+from slackwater.decide.peaks import round_up, window_of
 from slackwater.decide.takeback import room_lent
 
 SAMPLE_SECONDS = 1
 # A CPU peak is the mean of this many samples, so that one probe or `kubectl exec` does not set it.
 _CPU_PEAK_SAMPLES = 5
-# CPU at the very start of a warm-up is likely a start-up spike, and says nothing of later need.
-_START_UP_SECONDS = 120
+_MEAN_STEP_SECONDS = 10
+# A start-up spike says nothing of later need. It lasts this long, or the second time if not yet ready.
+_START_UP_SECONDS, _UNREADY_SECONDS = 120, 600
 # A container that restarts keeps its last use for this long, or each restart would throw borrowers out.
 _RESTART_SECONDS = 15
 
 
-@dataclass
-class _Tap:
-    cgroup: Cgroup
-    # Times, and the CPU seconds used by then.
-    counters: deque[tuple[float, float]] = field(default_factory=lambda: deque(maxlen=_CPU_PEAK_SAMPLES + 1))
+# A time, and the CPU seconds used by then.
+_Counter = tuple[float, float]
 
-    def millicores_since(self, index: int) -> float:
-        (then, before), (now, after) = self.counters[index], self.counters[-1]
-        return max(0, 1000 * (after - before) / (now - then))
+
+class _Tap:
+    def __init__(self, cgroup: Cgroup) -> None:
+        self.cgroup, self.strain = cgroup, Strain(cgroup)
+        self.counters: deque[_Counter] = deque(maxlen=_CPU_PEAK_SAMPLES + 1)
+        self.sparse_counters: deque[_Counter] = deque(maxlen=SLOT_SECONDS // _MEAN_STEP_SECONDS + 1)
+
+    def count(self, now: float) -> None:
+        self.counters.append((now, self.cgroup.cpu_seconds()))
+        if not self.sparse_counters or now - self.sparse_counters[-1][0] >= _MEAN_STEP_SECONDS:
+            self.sparse_counters.append(self.counters[-1])
+
+    def millicores_since(self, counter: _Counter) -> float:
+        (then, before), (now, after) = counter, self.counters[-1]
+        return max(0, 1000 * (after - before) / (now - then)) if now > then else 0
+
+    def forget_past(self) -> None:
+        latest = self.counters[-1]
+        for counters in (self.counters, self.sparse_counters):
+            counters.clear()
+            counters.append(latest)
 
 
 @dataclass(frozen=True)
@@ -47,21 +66,23 @@ class Meter:
         # When each container was last measured, and its use then; by pod UID and name.
         self._uses: dict[tuple[str, str], tuple[float, dict[Resource, int]]] = {}
 
-    def sample(self, owners: Iterable[tuple[Pod, Owner]], now: float) -> Measurement:
+    def sample(self, owners: Iterable[tuple[Pod, Owner]], now: float, clock: float) -> Measurement:
+        """`now` is monotonic, and `clock` the time of day."""
         measurement = Measurement({}, dict.fromkeys(Resource, 0))
         taps, self._taps = self._taps, {}
         uses, self._uses = self._uses, {}
         for pod, owner in owners:
             for container in pod.long_running:
                 tap = taps.get(container.id) or self._new_tap(pod, container)
-                if tap and (use := self._read(tap, pod, owner, container, now)):
-                    usage = self._usage(pod, owner, container)
+                starting = self._is_starting(pod, owner, container, clock)
+                if tap and (use := self._read(tap, pod, container, now, starting=starting)):
+                    usage = self._usage(tap, pod, owner, container, now, clock, starting=starting)
                     measurement.usage.setdefault(pod.uid, {})[container.name] = usage
                     uses[pod.uid, container.name] = (now, use)
                 measured_at, use = uses.get((pod.uid, container.name), (0, None))
                 if use and now - measured_at <= _RESTART_SECONDS:
                     self._uses[pod.uid, container.name] = (measured_at, use)
-                    if self._is_warm(pod, owner, container):
+                    if _inherits(owner, container) or self._is_warm(pod, owner, container):
                         for resource in Resource:
                             measurement.room[resource] += room_lent(
                                 pod, owner, container, resource, use[resource]
@@ -74,11 +95,11 @@ class Meter:
         return _Tap(cgroup) if cgroup else None
 
     def _read(
-        self, tap: _Tap, pod: Pod, owner: Owner, container: Container, now: float
+        self, tap: _Tap, pod: Pod, container: Container, now: float, *, starting: bool
     ) -> dict[Resource, int] | None:
         """Adds a sample to the history, and gives the use right now."""
         try:
-            tap.counters.append((now, tap.cgroup.cpu_seconds()))
+            tap.count(now)
             memory = tap.cgroup.working_set()
         except (OSError, ValueError):
             return None
@@ -86,27 +107,57 @@ class Meter:
         if len(tap.counters) < 2:
             return None
         elapsed = now - tap.counters[-2][0]
-        use = {Resource.CPU: round(tap.millicores_since(-2)), Resource.MEMORY: memory}
-        observed = self._histories.get(pod.uid, container.name, Resource.CPU).observed_seconds + elapsed
-        starting = observed <= min(owner.warmup_seconds / 2, _START_UP_SECONDS)
+        use = {Resource.CPU: round(tap.millicores_since(tap.counters[-2])), Resource.MEMORY: memory}
         for resource, amount in (
-            (Resource.CPU, 0 if starting else tap.millicores_since(0)),
+            (Resource.CPU, 0 if starting else tap.millicores_since(tap.counters[0])),
             (Resource.MEMORY, memory),
         ):
             self._histories.add(
                 pod.uid, container.name, resource, resource=resource, amount=amount, elapsed=elapsed
             )
-        while starting and len(tap.counters) > 1:
-            tap.counters.popleft()
+        if starting:
+            tap.forget_past()
         return use
 
-    def _usage(self, pod: Pod, owner: Owner, container: Container) -> Usage:
-        window = max(owner.warmup_seconds, SHORTEST_WINDOW_SECONDS)
+    def _usage(
+        self,
+        tap: _Tap,
+        pod: Pod,
+        owner: Owner,
+        container: Container,
+        now: float,
+        clock: float,
+        *,
+        starting: bool,
+    ) -> Usage:
+        histories = {
+            resource: self._histories.get(pod.uid, container.name, resource) for resource in Resource
+        }
+        strain = tap.strain.look(now, clock, owner.warmup_seconds, starting=starting)
         return Usage(
-            peak={r: self._histories.get(pod.uid, container.name, r).peak(window) for r in Resource},
+            peak={r: history.peak(window_of(owner.warmup_seconds)) for r, history in histories.items()},
             history_seconds=owner.warmup_seconds if self._is_warm(pod, owner, container) else 0,
+            minute_peak={r: history.peak(60) for r, history in histories.items()},
+            mean_cpu=round_up(Resource.CPU, tap.millicores_since(tap.sparse_counters[0])),
+            starting=starting,
+            strain=strain,
+            oom_killed=at(tap.strain.oom_killed) if tap.strain.oom_killed else None,
         )
+
+    def _is_starting(self, pod: Pod, owner: Owner, container: Container, clock: float) -> bool:
+        """No start-up outlasts the warm-up."""
+        grace = min(owner.warmup_seconds / 2, _START_UP_SECONDS)
+        longest = grace if container.ready else min(owner.warmup_seconds, _UNREADY_SECONDS)
+        if container.started and abs(clock - container.started) < longest:
+            return True
+        # A short warm-up may begin in the tail of a start-up.
+        observed = self._histories.get(pod.uid, container.name, Resource.CPU).observed_seconds
+        return observed + SAMPLE_SECONDS <= grace and not _inherits(owner, container)
 
     def _is_warm(self, pod: Pod, owner: Owner, container: Container) -> bool:
         histories = (self._histories.get(pod.uid, container.name, resource) for resource in Resource)
         return all(history.observed_seconds >= owner.warmup_seconds for history in histories)
+
+
+def _inherits(owner: Owner, container: Container) -> bool:
+    return container.name in owner.containers and owner.containers[container.name].inherits

@@ -8,12 +8,15 @@ from collections.abc import Callable
 from slackwater.agent.view import View
 from slackwater.api import crds
 from slackwater.api.ledger import HEARTBEAT_SECONDS, LedgerStatus
+from slackwater.api.names import Resource
 from slackwater.kube.client import JSON_PATCH, ApiError, Client, path_of
 
 log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.2
 _RETRY_SECONDS = 2
+# Use that falls, or rises by less than this, is left to the heartbeat.
+_RISE, _CPU_NOISE = 1.2, 10
 
 
 async def keep_reporting(client: Client, view: View, current: Callable[[], LedgerStatus | None]) -> None:
@@ -31,6 +34,23 @@ async def keep_reporting(client: Client, view: View, current: Callable[[], Ledge
 
 
 def _is_due(report: LedgerStatus, stored: LedgerStatus | None) -> bool:
-    if stored is None or report != stored.model_copy(update={"reported_at": report.reported_at}):
+    if stored is None or _gist(report) != _gist(stored):
         return True
+    for uid, of_pod in report.usage.items():
+        for name, usage in of_pod.items():
+            before = stored.usage[uid][name]
+            if usage.sustained_cpu > before.sustained_cpu * _RISE + _CPU_NOISE or (
+                usage.latest(Resource.MEMORY) > before.latest(Resource.MEMORY) * _RISE
+            ):
+                return True
     return bool(report.usage) and abs(time.time() - stored.reported_at.timestamp()) >= HEARTBEAT_SECONDS
+
+
+def _gist(report: LedgerStatus) -> object:
+    """All but what moves all the time."""
+    usage = {
+        (uid, name): (each.peak, each.history_seconds, each.starting, each.strain, each.oom_killed)
+        for uid, of_pod in report.usage.items()
+        for name, each in of_pod.items()
+    }
+    return usage, report.checkpoints, report.gpus, report.cards, report.evictions, report.runs

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from slackwater.api.base import Conditions, Duration, Model, PositiveDuration
+from slackwater.api.names import WORKLOAD_LABEL
 
 
 class Mode(StrEnum):
@@ -31,6 +32,27 @@ class GpuSettings(Model):
     """The RuntimeClass of pods that borrow GPU memory. Needed where NVIDIA's runtime is not the default."""
 
 
+class RateCaps(Model):
+    resizes_per_minute: Annotated[int, Field(ge=0, le=10_000)] = 300
+    """Shrinks wait once this many pods were resized within a minute. Growth counts, but never waits."""
+    evictions_per_hour: Annotated[int, Field(ge=0, le=1000)] = 10
+    """How many owners may be evicted within an hour, under whenBlocked: Evict. Borrowers do not count."""
+
+
+class PrometheusSettings(Model):
+    url: Annotated[str, Field(max_length=1024, pattern=r"^https?://[^@\s]+$")]
+    """The address before /api/v1/query. Credentials go into the Secret slackwater-prometheus."""
+    match_labels: Annotated[dict[str, str], Field(max_length=16)] = {}  # noqa: RUF012 - pydantic copies it
+    """Labels that this cluster's series have, where the server holds several clusters."""
+
+
+class HistorySettings(Model):
+    workload_label: Annotated[str, Field(min_length=1, max_length=317)] = WORKLOAD_LABEL
+    """Pods without a controller share a history if they have the same value of this label."""
+    prometheus: PrometheusSettings | None = None
+    """Where workloads with less than a day of history get their past, which ends the warm-up early."""
+
+
 class ConfigSpec(Model):
     """Settings for the whole cluster. Without a ReclamationConfig the defaults hold."""
 
@@ -39,6 +61,10 @@ class ConfigSpec(Model):
     reports what it would have done. Release puts everything back."""
     take_back: TakeBackSettings = TakeBackSettings()
     """How long owners wait for borrowers."""
+    rate_caps: RateCaps = RateCaps()
+    """How much may happen at once in the whole cluster."""
+    history: HistorySettings = HistorySettings()
+    """How workloads' histories are kept."""
     gpu: GpuSettings = GpuSettings()
     """How borrowers reach a card."""
 
@@ -53,4 +79,4 @@ class ConfigStatus(Model):
     borrowers: int = 0
     """Pods that hold lent capacity."""
     conditions: Conditions = ()
-    """Ready and GrowthBlocked."""
+    """Ready, GrowthBlocked and Backfill."""

@@ -8,6 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from slackwater.api.base import Json, Model, rule, rules
 from slackwater.api.config import ConfigSpec, ConfigStatus
 from slackwater.api.flashjob import FlashJobSpec, FlashJobStatus
+from slackwater.api.history import HistorySpec
 from slackwater.api.ledger import LedgerSpec, LedgerStatus
 from slackwater.api.names import CONFIG_NAME, GROUP, VERSION
 from slackwater.api.policy import PolicySpec, PolicyStatus
@@ -28,7 +29,7 @@ class Kind:
     namespaced: bool
     description: str
     spec: type[Model]
-    status: type[Model]
+    status: type[Model] | None
     columns: tuple[Json, ...]
     short_names: tuple[str, ...] = ()
     name_rule: Json | None = None
@@ -107,7 +108,17 @@ LEDGER = Kind(
         _column("GPUs", ".status.gpus"),
     ),
 )
-KINDS = (POLICY, FLASH_JOB, CONFIG, LEDGER)
+HISTORY = Kind(
+    "WorkloadHistory",
+    "workloadhistories",
+    namespaced=True,
+    description="Internal: what the operator has learned of one workload's use.",
+    spec=HistorySpec,
+    status=None,
+    columns=(_column("Kind", ".spec.kind"), _column("Workload", ".spec.name")),
+)
+KINDS = (POLICY, FLASH_JOB, CONFIG, LEDGER, HISTORY)
+_INTERNAL = (LEDGER, HISTORY)
 
 
 def definition(kind: Kind) -> Json:
@@ -119,11 +130,12 @@ def definition(kind: Kind) -> Json:
             "apiVersion": {"type": "string"},
             "kind": {"type": "string"},
             "metadata": {"type": "object"},
-            "spec": _schema(kind.spec, defaults=kind is not LEDGER)
+            "spec": _schema(kind.spec, defaults=kind not in _INTERNAL)
             | ({} if spec_is_needed else {"default": {}}),
-            "status": _schema(kind.status, defaults=False),
         },
     }
+    if kind.status:
+        schema["properties"]["status"] = _schema(kind.status, defaults=False)
     if spec_is_needed:
         schema["required"] = ["spec"]
     if kind.name_rule:
@@ -138,13 +150,13 @@ def definition(kind: Kind) -> Json:
             "scope": "Namespaced" if kind.namespaced else "Cluster",
             "names": names
             | ({"shortNames": list(kind.short_names)} if kind.short_names else {})
-            | ({"categories": ["slackwater"]} if kind.namespaced else {}),
+            | ({"categories": ["slackwater"]} if kind.namespaced and kind not in _INTERNAL else {}),
             "versions": [
                 {
                     "name": VERSION,
                     "served": True,
                     "storage": True,
-                    "subresources": {"status": {}},
+                    "subresources": {"status": {}} if kind.status else {},
                     "additionalPrinterColumns": [
                         *kind.columns,
                         _column("Age", ".metadata.creationTimestamp", "date"),

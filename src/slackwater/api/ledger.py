@@ -57,6 +57,10 @@ class ContainerGrant(Model):
     """The resources that it lends."""
     gpu: GpuTerms | None = None
     """Set if it lends GPU memory."""
+    inherits: bool = False
+    """Its workload's history covers the warm-up, so it lends without one of its own."""
+    memory_resized_at: Time | None = None
+    """When its memory request was last changed."""
 
 
 class Owner(Model):
@@ -117,6 +121,10 @@ class LedgerSpec(Model):
     """Pods of flash jobs by UID."""
     images: tuple[Uid, ...] = ()
     """The checkpoint images that are still needed."""
+    resizes: tuple[Time, ...] = ()
+    """When the latest resizes on this node were asked for. They count towards the cluster's cap."""
+    evictions: dict[str, Time] = Field(default_factory=dict)
+    """The same for evictions of owners, by pod UID."""
 
 
 class Usage(Model):
@@ -126,6 +134,23 @@ class Usage(Model):
     """The peak of each resource over the warm-up time, rounded up."""
     history_seconds: float
     """The warm-up that the measurements cover; 0 until they cover it."""
+    minute_peak: dict[Resource, Amount] = Field(default_factory=dict)
+    """The peak of the last minute, rounded up."""
+    mean_cpu: Amount | None = None
+    """The mean of the last five minutes, rounded up."""
+    starting: bool = False
+    """It is starting up, and its CPU is left out of these figures."""
+    strain: dict[Resource, Reason] = Field(default_factory=dict)
+    """Where it has lately been throttled or stalled."""
+    oom_killed: Time | None = None
+    """When one of its processes was last killed for lack of memory."""
+
+    def latest(self, resource: Resource) -> int:
+        return self.minute_peak.get(resource, self.peak[resource])
+
+    @property
+    def sustained_cpu(self) -> int:
+        return self.latest(Resource.CPU) if self.mean_cpu is None else self.mean_cpu
 
 
 class CardReport(Model):

@@ -98,9 +98,10 @@ class PolicySpec(Model):
     selector: LabelSelector | None = None
     """The pods that are opted in. Omitted: every pod in the namespace."""
     strategy: Strategy = Strategy.BALANCED
-    """How much margin owners keep above their recent peak use."""
+    """How much margin owners keep above their forecast use."""
     warmup: Duration = "24h"
-    """How long a container is measured before anything is taken, and how far back its peak is looked for."""
+    """How much history a workload needs before anything is taken. Until it has a day of it, this is also
+    how far back its peak is looked for."""
     resize: Resize = Resize()
     """Lowering requests in place, so that the scheduler can use the room."""
     lend: Lend = Lend()
@@ -139,7 +140,11 @@ class Decision(Model):
     peak: str | None = None
     """The recent peak of its use."""
     recommended: str | None = None
-    """The request that the peak calls for."""
+    """The request that the forecast calls for."""
+    kind: str | None = None
+    """Which forecast its workload gets: Cyclic, NonCyclic or Job."""
+    confidence_percent: int | None = None
+    """How often that forecast holds."""
     resize_reason: str | None = None
     """Why the request is what it is."""
     slack: str | None = None
@@ -164,4 +169,4 @@ class PolicyStatus(Model):
     decisions: tuple[Decision, ...] = ()
     """A row for each container and resource, blocked ones first; at most 100."""
     conditions: Conditions = ()
-    """Ready, Resizing, Lending, LendingGPU and GrowthBlocked."""
+    """Ready, Resizing, Lending, LendingGPU, GrowthBlocked and OutOfMemory."""

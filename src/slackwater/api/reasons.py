@@ -35,15 +35,27 @@ class Reason(StrEnum):
     # Data
     NO_DATA = "NoData", "The node's agent has not measured this container yet."
     STALE_DATA = "StaleData", "The node's agent has stopped reporting."
-    WARMING_UP = "WarmingUp", "The container has been measured for less than `warmup`."
+    WARMING_UP = "WarmingUp", "The workload has less history than `warmup`, or fewer than three earlier runs."
+    DRIFTING = "Drifting", "Use has left its history. The owner has its request until the forecast is right."
+    BACKFILLED = "Backfilled", "Workloads with little history get their past from Prometheus."
+    BACKFILL_FAILED = "BackfillFailed", "Prometheus could not be read. Workloads warm up as usual meanwhile."
+
+    # Distress
+    THROTTLED = "Throttled", "The container keeps running into its CPU limit, so it has its own request."
+    UNDER_PRESSURE = "UnderPressure", "The container or its node is short of this, so it has its own request."
+    OOM_KILLED = "OOMKilled", "A pod of the workload ran out of memory, so each has its own request."
+    OOM_LOOP = "OOMLoop", "The container is still being OOM-killed, although it has its own request."
+    NO_OOM_KILL = "NoOOMKill", "No container has run out of memory lately."
 
     # Resizing
-    SHRUNK = "Shrunk", "The request was lowered to recent peak use plus a margin."
-    GROWN = "Grown", "The request was raised because use rose."
+    SHRUNK = "Shrunk", "The request was lowered to the forecast."
+    GROWN = "Grown", "The request was raised because use rose, or is about to."
     RESTORED = "Restored", "The owner's own request was asked back."
     RECOMMENDED = "Recommended", "The request could be lowered, and the policy only recommends."
-    NO_SLACK = "NoSlack", "Recent peak use plus a margin leaves nothing to take."
+    NO_SLACK = "NoSlack", "The forecast leaves too little to take."
     SHRINK_INTERVAL = "ShrinkInterval", "The pod was resized less than `resize.interval` ago."
+    STARTING_UP = "StartingUp", "A container of the pod is starting up, so nothing is shrunk yet."
+    RATE_CAPPED = "RateCapped", "It waits for room under the ReclamationConfig's `rateCaps`."
     SLACK_ON_LOAN = "SlackOnLoan", "Borrowers hold the slack, so it is not shrunk as well."
     NO_REQUEST = "NoRequest", "The container does not request this resource."
     BEST_EFFORT_POD = "BestEffortPod", "A BestEffort pod has no request, and adding one changes its class."

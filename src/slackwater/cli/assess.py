@@ -59,7 +59,7 @@ def run(options: argparse.Namespace) -> "Report":
     from slackwater.simulate.assess.export import Export
     from slackwater.simulate.assess.policies import as_yaml, propose
     from slackwater.simulate.assess.report import assessment_report, remarks
-    from slackwater.simulate.files.writing import _create
+    from slackwater.simulate.files.creating import create
     from slackwater.simulate.render.figures import visible
     from slackwater.simulate.trace import InputError
 
@@ -75,7 +75,7 @@ def run(options: argparse.Namespace) -> "Report":
         notice(visible(remark))
     proposals = propose(assessment, options.strategy)
     if options.policies:
-        with _create(options.policies) as file:
+        with create(options.policies) as file:
             file.write(as_yaml(proposals, options.strategy).encode())
         notice(f"wrote {options.policies}")
     if export:

@@ -58,11 +58,11 @@ def _report(command: Command, options: argparse.Namespace) -> None:
 
 
 def _write_page(report: "Report", path: Path) -> None:
-    from slackwater.simulate.files.writing import _create
+    from slackwater.simulate.files.creating import create
     from slackwater.simulate.render.page import as_html
 
     page = as_html(report).encode()
-    with _create(path) as file:
+    with create(path) as file:
         file.write(page)
     notice(f"wrote {path}")
 

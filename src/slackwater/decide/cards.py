@@ -8,7 +8,7 @@ from slackwater.api.ledger import CardReport, Loan
 from slackwater.api.policy import Strategy
 from slackwater.api.quantities import GIB
 from slackwater.api.reasons import Reason
-from slackwater.decide.forecast import MARGINS
+from slackwater.decide.strategies import MARGINS
 
 # A CUDA context takes hundreds of MiB that its program never sees, so a loan is not held to the byte.
 _CONTEXT_ALLOWANCE = GIB

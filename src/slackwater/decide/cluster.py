@@ -1,17 +1,21 @@
 """The slim, immutable view of the cluster that decisions are made from."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
+from hashlib import sha256
 from typing import Generic, TypeVar
 
 from slackwater.api.config import ConfigSpec, ConfigStatus
 from slackwater.api.flashjob import FlashJobSpec, FlashJobStatus
+from slackwater.api.history import HistorySpec
 from slackwater.api.ledger import STALE_SECONDS, LedgerSpec, LedgerStatus, RunOrder
 from slackwater.api.names import Resource
 from slackwater.api.policy import PolicySpec, PolicyStatus
+from slackwater.decide.forecast.history import History
 
 Amounts = Mapping[str, int]
 Spec = TypeVar("Spec")
@@ -42,6 +46,32 @@ class Controller:
     kind: str
     name: str
     uid: str = ""
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class WorkloadId:
+    """What history is kept for: the pods that take each other's place."""
+
+    namespace: str
+    # The controller's kind, or Pod for a pod that has none, or Pods for such pods that share a label.
+    kind: str
+    name: str
+
+    @property
+    def is_passing(self) -> bool:
+        """Nothing takes the place of such a workload's pods once they are done."""
+        return self.kind in ("Pod", "Job")
+
+    @property
+    def object_name(self) -> str:
+        """Of its WorkloadHistory. The hash tells apart what the readable part cannot."""
+        whole = f"{self.kind}/{self.name}"
+        readable = re.sub("[^a-z0-9]+", "-", whole.lower())[:80].strip("-")
+        return f"{readable}-{sha256(whole.encode()).hexdigest()[:10]}"
+
+    @property
+    def path(self) -> str:
+        return f"{self.namespace}/{self.object_name}"
 
 
 class Qos(StrEnum):
@@ -75,6 +105,10 @@ class Container:
     finished: float | None = None
     exit_code: int | None = None
     state_reason: str = ""
+    ready: bool = True
+    restarts: int = 0
+    # Set if its current or its last run ended in an OOM kill.
+    oom_killed: float | None = None
 
     def admitted(self, resource: str) -> int:
         asked = self.requests.get(resource, 0)
@@ -94,6 +128,8 @@ class Pod:
     pod_requests: Amounts | None = None
     static: bool = False
     disrupted: bool = False
+    # When the kubelet evicted it for the node's lack of memory.
+    evicted_for_memory: float | None = None
     # The scheduler's or the kubelet's words, while it holds the pod or its resize back.
     unschedulable: str = ""
     resize_pending: str = ""
@@ -149,6 +185,7 @@ class Node:
     capacity: Amounts = field(default_factory=dict)
     allocatable: Amounts = field(default_factory=dict)
     schedulable: bool = True
+    memory_pressure: bool = False
     taints: tuple[Taint, ...] = ()
 
     @property
@@ -188,6 +225,15 @@ class Named:
     """An object of which only the metadata matters."""
 
     meta: Meta
+
+
+@dataclass(frozen=True, slots=True)
+class StoredHistory:
+    meta: Meta
+    spec: HistorySpec | None
+    problem: str = ""
+    # A later release wrote it, and will want it back as it is.
+    is_newer: bool = False
 
 
 @dataclass(frozen=True)
@@ -233,6 +279,9 @@ class Snapshot:
     limit_ranges: tuple[LimitRange, ...] = ()
     # The API server's latest refusal of a pod's resize or of a job's pod, by the UID of either.
     refusals: Mapping[str, str] = field(default_factory=dict)
+    # By container name. Only the learning between two passes changes them.
+    histories: Mapping[WorkloadId, Mapping[str, History]] = field(default_factory=dict)
+    backfill_problem: str = ""
 
     @cached_property
     def active_pods_on(self) -> Mapping[str, list[Pod]]:

@@ -7,10 +7,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Generic
 
+from slackwater.api.ledger import Owner
 from slackwater.api.names import Resource
 from slackwater.api.policy import WhenBlocked
+from slackwater.api.reasons import Reason
 from slackwater.decide.cluster import Key, Node, Pod
-from slackwater.decide.sizing import Sizing
+from slackwater.decide.sizing import Sizing, memory_resized_at
 
 # Time for the gentler steps to work, and for a passing crowd to pass.
 EVICT_AFTER_SECONDS = 30
@@ -69,14 +71,28 @@ def make_room(
         return Room(suspend=suspend)
     if any(sizing.pod.meta.deleting for sizing in sizings):  # One eviction at a time.
         return Room()
-    return Room(evict=next((sizing.pod for sizing in deferred if _may_evict(sizing, now)), None))
+    waited = (s for s in deferred if now - s.pod.resize_pending_since >= EVICT_AFTER_SECONDS)
+    return Room(evict=next((sizing.pod for sizing in waited if _may_evict(sizing)), None))
 
 
-def _may_evict(sizing: Sizing, now: float) -> bool:
+def stuck_in_oom_loop(sizings: Sequence[Sizing], owners: Mapping[str, Owner]) -> Pod | None:
+    """A resize can leave a pod's own cgroup too small for good, and only a new pod is rid of that.
+
+    Its successor keeps its memory request, and so is never evicted in turn.
+    """
+    if any(sizing.pod.meta.deleting for sizing in sizings):
+        return None
+    for sizing in filter(_may_evict, sizings):
+        looping = (r.container.name for r in sizing.requests if r.reason == Reason.OOM_LOOP)
+        if any(memory_resized_at(owners.get(sizing.pod.uid), name) for name in looping):
+            return sizing.pod
+    return None
+
+
+def _may_evict(sizing: Sizing) -> bool:
     """Nothing would replace a pod without a controller."""
     return (
         sizing.terms is not None
         and sizing.terms.when_blocked == WhenBlocked.EVICT
         and sizing.pod.meta.controller is not None
-        and now - sizing.pod.resize_pending_since >= EVICT_AFTER_SECONDS
     )

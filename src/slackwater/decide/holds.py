@@ -5,14 +5,13 @@ from collections import Counter
 from collections.abc import Iterable
 
 from slackwater.api.names import NVIDIA_GPU, Resource
-from slackwater.api.quantities import MIB
 from slackwater.api.reasons import Reason
+from slackwater.decide.amounts import SMALLEST_REQUEST
 from slackwater.decide.cluster import Autoscaler, Container, Pod, Qos, Snapshot, grouped
 
 # Room that a shrink frees in a quota can be refilled, and growing back is then refused. This much of the
 # quota, counted at the owners' original requests, is where shrinking stops.
 NEAR_QUOTA_SHARE = 0.8
-_SMALLEST_REQUEST = {Resource.CPU: 10, Resource.MEMORY: 32 * MIB}
 _DEEPEST_CONTROLLER = 5
 
 
@@ -43,7 +42,7 @@ class Holds:
 
     def smallest_request(self, pod: Pod, container: Container, resource: Resource) -> int:
         """The least that is worth asking for, and that the namespace's LimitRanges admit."""
-        floors = [_SMALLEST_REQUEST[resource]]
+        floors = [SMALLEST_REQUEST[resource]]
         for limits in self._limit_ranges[pod.meta.namespace]:
             floors.append(limits.container_min.get(resource, 0))
             if ratio := limits.max_limit_ratio.get(resource):

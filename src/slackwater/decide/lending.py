@@ -7,7 +7,7 @@ from slackwater.api.config import Mode
 from slackwater.api.names import Resource
 from slackwater.api.reasons import Reason
 from slackwater.decide.cluster import Pod
-from slackwater.decide.sizing import WITHHELD, Request, Sizing, is_worth_it, not_taken
+from slackwater.decide.sizing import WITHHELD, Request, Sizing, not_taken
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ def may_lend(request: Request, sizing: Sizing) -> bool:
 def offer_of(request: Request, sizing: Sizing, mode: Mode) -> Offer:
     if sizing.terms is None or sizing.pod.meta.deleting:
         return Offer(0, Reason.DISABLED)
-    if reason := not_taken(request, sizing.pod, sizing.terms, sizing.terms.lent) or request.no_data:
+    if reason := not_taken(request, sizing.pod, sizing.terms, sizing.terms.lent) or request.need.doubt:
         return Offer(0, reason)
     slack = _slack(request, request.target)
     return Offer(slack, WITHHELD.get(mode, Reason.LENDING) if slack else Reason.NO_SLACK)
@@ -46,21 +46,25 @@ def published(offered: int, pods: Iterable[Pod], leaving: Collection[str], resou
 
 def spare_loans(sizings: Sequence[Sizing], pods: Sequence[Pod]) -> list[Sizing]:
     """Limits shrinks to the slack that no borrower holds, so that nothing is sold twice."""
-    unlent = {resource: -borrowed(pods, resource) for resource in Resource}
-    if not any(unlent.values()):
+    held = {resource: borrowed(pods, resource) for resource in Resource}
+    if not any(held.values()):
         return list(sizings)
+    unlent = {resource: -amount for resource, amount in held.items()}
     for sizing in sizings:
         for request in sizing.requests:
             if may_lend(request, sizing) and not sizing.pod.meta.deleting:
                 unlent[request.resource] += _slack(request, request.current)
 
     def limited(request: Request, sizing: Sizing) -> Request:
-        if request.target >= request.current or not may_lend(request, sizing):
+        resource, slack = request.resource, _slack(request, request.current)
+        lost = slack - _slack(request, request.target)
+        if request.target >= request.current or not held[resource] or not may_lend(request, sizing):
             return request
-        target = max(request.target, request.current - unlent[request.resource])
-        if not is_worth_it(request.current, target):
+        # A request may go below what a lender keeps, but only once none of its slack is needed.
+        target = request.target if lost <= unlent[resource] else request.current - unlent[resource]
+        if not request.is_worth_shrinking_to(target):
             return replace(request, target=request.current, reason=Reason.SLACK_ON_LOAN)
-        unlent[request.resource] -= request.current - target
+        unlent[resource] -= slack - _slack(request, target)
         return replace(request, target=target)
 
     return [
@@ -69,6 +73,6 @@ def spare_loans(sizings: Sequence[Sizing], pods: Sequence[Pod]) -> list[Sizing]:
 
 
 def _slack(request: Request, amount: int) -> int:
-    if request.need is None:
+    if request.need.kept is None:
         return 0
-    return max(0, min(amount, request.current, request.admitted) - request.need)
+    return max(0, min(amount, request.current, request.admitted) - request.need.kept)

@@ -1,7 +1,8 @@
 """Everything that is decided about one node's owners and borrowers."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 
 from slackwater.api.base import at
 from slackwater.api.ledger import ContainerGrant, LendTerms, Owner
@@ -9,11 +10,12 @@ from slackwater.api.names import Resource
 from slackwater.api.policy import Strategy
 from slackwater.api.reasons import Reason
 from slackwater.decide import lending
+from slackwater.decide.caps import Allowance
 from slackwater.decide.cluster import Pod, Snapshot
 from slackwater.decide.gpu_lending import GpuLender, gpu_lenders
-from slackwater.decide.growth import Room, make_room
+from slackwater.decide.growth import Room, make_room, stuck_in_oom_loop
 from slackwater.decide.holds import Holds
-from slackwater.decide.sizing import Sizing, next_record, size_pod
+from slackwater.decide.sizing import Sizing, memory_resized_at, next_record, size_pod
 from slackwater.decide.terms import Terms
 
 
@@ -24,6 +26,8 @@ class NodePlan:
     gpu_lenders: Sequence[GpuLender]
     # For the ledger.
     owners: Mapping[str, Owner]
+    resizes: tuple[datetime, ...]
+    owner_evictions: Mapping[str, datetime]
     offered: Mapping[Resource, int]
     published: Mapping[Resource, int]
     evictions: Sequence[tuple[Pod, Reason]]
@@ -31,11 +35,17 @@ class NodePlan:
     suspensions: frozenset[str]
 
 
-def plan_node(name: str, terms: Mapping[str, Terms], snapshot: Snapshot, holds: Holds) -> NodePlan:
+def is_short_of_room(pods: Sequence[Pod]) -> bool:
+    return any(pod.resize_pending.startswith("Deferred") for pod in pods)
+
+
+def plan_node(
+    name: str, terms: Mapping[str, Terms], snapshot: Snapshot, holds: Holds, allowance: Allowance
+) -> NodePlan:
     """`terms` has the opted-in pods, by UID."""
     pods, grants, report = snapshot.active_pods_on[name], snapshot.grants(name), snapshot.report(name)
     owners = [pod for pod in pods if pod.uid in terms or pod.uid in grants.owners]
-    short = any(pod.resize_pending.startswith("Deferred") for pod in owners)
+    short = is_short_of_room(owners)
     sizings = lending.spare_loans(
         [
             size_pod(p, terms.get(p.uid), grants.owners.get(p.uid), snapshot, holds, room_is_short=short)
@@ -43,6 +53,7 @@ def plan_node(name: str, terms: Mapping[str, Terms], snapshot: Snapshot, holds: 
         ],
         pods,
     )
+    sizings = [allowance.admit(sizing) for sizing in sizings]
     lenders = [lender for pod in owners for lender in gpu_lenders(pod, terms.get(pod.uid), snapshot)]
 
     to_evict = report.evictions if report else {}
@@ -57,40 +68,57 @@ def plan_node(name: str, terms: Mapping[str, Terms], snapshot: Snapshot, holds: 
         (p, to_evict[p.uid]) for p in pods if p.uid in to_evict and p.is_borrower and not p.meta.deleting
     ]
 
+    owner_evictions: Mapping[str, datetime] = grants.evictions
+    if evicted := room.evict or stuck_in_oom_loop(sizings, grants.owners):
+        if allowed := allowance.evict(evicted.uid, grants):
+            owner_evictions = allowed
+            evictions.append((evicted, Reason.GROWTH_BLOCKED if room.evict else Reason.OOM_LOOP))
+        else:
+            sizings = [replace(s, eviction_waits=True) if s.pod is evicted else s for s in sizings]
+
     offered = dict.fromkeys(Resource, 0)
     for sizing in sizings:
         for request in sizing.requests:
             offered[request.resource] += lending.offer_of(request, sizing, snapshot.settings.mode).offered
-    entries = {s.pod.uid: _ledger_entry(s, lenders, snapshot.now) for s in sizings}
+    entries = {
+        s.pod.uid: _ledger_entry(s, grants.owners.get(s.pod.uid), lenders, snapshot.now) for s in sizings
+    }
     return NodePlan(
         name=name,
         sizings=sizings,
         gpu_lenders=lenders,
         owners={uid: entry for uid, entry in entries.items() if entry},
+        resizes=allowance.resizes(grants, sizings),
+        owner_evictions=owner_evictions,
         offered=offered,
         published={r: lending.published(offered[r], pods, leaving, r) for r in Resource},
-        evictions=evictions + ([(room.evict, Reason.GROWTH_BLOCKED)] if room.evict else []),
+        evictions=evictions,
         suspensions=frozenset(pod.uid for pod in room.suspend),
     )
 
 
-def _ledger_entry(sizing: Sizing, lenders: Sequence[GpuLender], now: float) -> Owner | None:
+def _ledger_entry(
+    sizing: Sizing, before: Owner | None, lenders: Sequence[GpuLender], now: float
+) -> Owner | None:
     terms, containers = sizing.terms, {}
     for container in sizing.pod.long_running:
         requests = [request for request in sizing.requests if request.container is container]
+        changes_memory = any(r.resource == Resource.MEMORY and r.asks_anew for r in requests)
+        memory_resized = now if changes_memory else memory_resized_at(before, container.name)
         containers[container.name] = ContainerGrant(
             resized={r.resource: record for r in requests if (record := next_record(r, sizing, now))},
             lends={
-                r.resource: LendTerms(floor=terms.floor(container.name, r.resource, r.original))
+                r.resource: LendTerms(floor=terms.lending_floor(container.name, r.resource, r.original))
                 for r in requests
                 if terms and lending.may_lend(r, sizing)
             },
             gpu=next((lender.granted for lender in lenders if lender.container is container), None),
+            inherits=any(r.need.inherits for r in requests),
+            memory_resized_at=None if memory_resized is None else at(memory_resized),
         )
     if terms is None and not any(grant.resized for grant in containers.values()):
         return None
-    asks_anew = any(r.record is None or r.record.asked != r.target for r in sizing.changes)
-    resized_at = now if asks_anew else sizing.resized_at
+    resized_at = now if sizing.asks_anew else sizing.resized_at
     return Owner(
         pod=sizing.pod.meta.path,
         strategy=terms.strategy if terms else Strategy.CONSERVATIVE,

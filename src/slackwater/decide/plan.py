@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from slackwater.api.config import Mode
 from slackwater.api.ledger import LedgerSpec
 from slackwater.api.policy import PolicyStatus
+from slackwater.decide.caps import Allowance
 from slackwater.decide.cluster import Job, Policy, Snapshot, grouped
 from slackwater.decide.flash import JobPlan, plan_job, run_order
 from slackwater.decide.holds import Holds
-from slackwater.decide.node_plan import NodePlan, plan_node
+from slackwater.decide.node_plan import NodePlan, is_short_of_room, plan_node
 from slackwater.decide.placement import Placer
 from slackwater.decide.sizing import Sizing
 from slackwater.decide.statuses import policy_status
@@ -40,7 +41,10 @@ def plan(snapshot: Snapshot) -> Plan:
     # A ledger that cannot be read may hold original requests, so its node is left exactly as it is.
     unreadable = {name for name, ledger in snapshot.ledgers.items() if ledger.spec is None}
     names = sorted({*snapshot.nodes, *snapshot.ledgers} - unreadable)
-    nodes = {name: plan_node(name, terms, snapshot, holds) for name in names}
+    # Where an owner waits for room, shrinks have the first claim on the cap.
+    names.sort(key=lambda name: not is_short_of_room(snapshot.active_pods_on[name]))
+    allowance = Allowance(snapshot)
+    nodes = {name: plan_node(name, terms, snapshot, holds, allowance) for name in names}
 
     sizings = {sizing.pod.uid: sizing for node in nodes.values() for sizing in node.sizings}
     lenders = grouped(
@@ -75,6 +79,8 @@ def ledger_specs(
             owners=dict(node.owners),
             runs=runs[name],
             images=tuple(sorted(images[name])),
+            resizes=node.resizes,
+            evictions=dict(node.owner_evictions),
         )
         for name, node in nodes.items()
     }

@@ -1,20 +1,20 @@
 """What each request of an owner should be, and why."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from slackwater.api.config import Mode
-from slackwater.api.ledger import STALE_SECONDS, Owner, ResizeRecord
+from slackwater.api.ledger import Owner, ResizeRecord
 from slackwater.api.names import Resource
 from slackwater.api.policy import ResizeMode
 from slackwater.api.reasons import Reason
+from slackwater.decide.amounts import grown, is_worth_shrinking
 from slackwater.decide.cluster import Container, Pod, Qos, Snapshot
-from slackwater.decide.forecast import forecast
+from slackwater.decide.distress import is_oom_loop
 from slackwater.decide.holds import Holds
+from slackwater.decide.needs import Need, need_of
 from slackwater.decide.terms import Terms
 
-# A smaller shrink is not worth a write.
-SMALLEST_SHRINK = 0.1
 # Without data a rise in load goes unseen, so requests go back. The wait lets an agent restart in peace.
 BLIND_SECONDS = 300
 # How long a resize that got no answer may still take effect.
@@ -35,10 +35,7 @@ class Request:
     reason: Reason
     # What the ledger says of it, unless the owner has edited it since.
     record: ResizeRecord | None = None
-    # The peak and what it calls for; or else what is wrong with the data.
-    peak: int | None = None
-    need: int | None = None
-    no_data: Reason | None = None
+    need: Need = field(default_factory=Need)
     recommended: int | None = None
 
     @property
@@ -48,6 +45,14 @@ class Request:
     @property
     def admitted(self) -> int:
         return self.container.admitted(self.resource)
+
+    @property
+    def asks_anew(self) -> bool:
+        return self.target != self.current and (self.record is None or self.record.asked != self.target)
+
+    def is_worth_shrinking_to(self, lower: int, current: int | None = None) -> bool:
+        before = self.current if current is None else current
+        return is_worth_shrinking(self.resource, lower, before, self.original, learned=self.need.learned)
 
     @property
     def unfinished(self) -> bool:
@@ -63,6 +68,12 @@ class Sizing:
     requests: tuple[Request, ...]
     resized_at: float | None = None
     refusal: str = ""
+    # It is due to be evicted, and the cluster's cap does not allow that yet.
+    eviction_waits: bool = False
+
+    @property
+    def asks_anew(self) -> bool:
+        return any(request.asks_anew for request in self.requests)
 
     @property
     def changes(self) -> tuple[Request, ...]:
@@ -110,10 +121,8 @@ def size_pod(
         # A resize that never happened does not start the interval.
         waited = resized_at is None or snapshot.now - resized_at >= terms.interval
         may_shrink = waited or room_is_short or any(request.unfinished for request in requests)
-        measured = [_measured(request, pod, terms, snapshot) for request in requests]
-        # One container shrinking alone would make the others wait out the interval.
-        warming = pod.phase == "Pending" or any(request.no_data == Reason.WARMING_UP for request in measured)
-        wait = Reason.WARMING_UP if warming else (None if may_shrink else Reason.SHRINK_INTERVAL)
+        measured = [_measured(request, pod, terms, entry, snapshot) for request in requests]
+        wait = _reason_to_wait(pod, measured) or (None if may_shrink else Reason.SHRINK_INTERVAL)
         requests = [_sized(request, pod, terms, snapshot, holds, wait=wait) for request in measured]
     if pod.meta.deleting:
         requests = [replace(request, target=request.current) for request in requests]
@@ -170,19 +179,25 @@ def _would_be_guaranteed(pod: Pod, requests: list[Request]) -> bool:
     )
 
 
-def _measured(request: Request, pod: Pod, terms: Terms, snapshot: Snapshot) -> Request:
-    report = snapshot.report(pod.node)
-    if report and snapshot.report_age(pod.node) > STALE_SECONDS:
-        # An agent with nothing to report is silent by design.
-        return replace(request, no_data=Reason.STALE_DATA if report.usage else Reason.NO_DATA)
-    usage = report.usage.get(pod.uid, {}).get(request.container.name) if report else None
-    if usage is None or request.resource not in usage.peak:
-        return replace(request, no_data=Reason.NO_DATA)
-    peak = usage.peak[request.resource]
-    if usage.history_seconds < terms.warmup:
-        return replace(request, peak=peak, no_data=Reason.WARMING_UP)
-    floor = terms.floor(request.container.name, request.resource, request.original)
-    return replace(request, peak=peak, need=forecast(peak, terms.strategy, floor))
+def _measured(request: Request, pod: Pod, terms: Terms, entry: Owner | None, snapshot: Snapshot) -> Request:
+    need = need_of(pod, request.container, request.resource, request.original, terms, snapshot)
+    if need.doubt == Reason.OOM_KILLED:
+        resized_at = memory_resized_at(entry, request.container.name) or 0
+        if is_oom_loop(request.container, request.original, resized_at, terms.warmup, snapshot.now):
+            need = replace(need, doubt=Reason.OOM_LOOP)
+    return replace(request, need=need)
+
+
+def memory_resized_at(entry: Owner | None, container: str) -> float | None:
+    grant = entry.containers.get(container) if entry else None
+    return grant.memory_resized_at.timestamp() if grant and grant.memory_resized_at else None
+
+
+def _reason_to_wait(pod: Pod, requests: list[Request]) -> Reason | None:
+    """One container shrinking alone would make the others wait out the interval."""
+    if pod.phase == "Pending" or any(request.need.doubt == Reason.WARMING_UP for request in requests):
+        return Reason.WARMING_UP
+    return Reason.STARTING_UP if any(request.need.starting for request in requests) else None
 
 
 def not_taken(request: Request, pod: Pod, terms: Terms, allowed: frozenset[str]) -> Reason | None:
@@ -205,24 +220,22 @@ def _sized(
     ):
         return replace(request, reason=reason)
     in_place = terms.resize_mode == ResizeMode.IN_PLACE
-    peak, need = request.peak, request.need
-    if need is None or peak is None:
-        waits = request.no_data == Reason.STALE_DATA and snapshot.report_age(pod.node) < BLIND_SECONDS
+    need = request.need
+    if need.amount is None:
+        waits = need.doubt == Reason.STALE_DATA and snapshot.report_age(pod.node) < BLIND_SECONDS
         target = request.current if waits and in_place else request.original
-        return replace(request, target=target, reason=request.no_data or Reason.NO_DATA)
+        return replace(request, target=target, reason=need.doubt or Reason.NO_DATA)
 
     smallest = holds.smallest_request(pod, request.container, request.resource)
-    wanted = min(request.original, max(need, smallest))
+    wanted = min(request.original, max(need.amount, smallest))
     request = replace(request, recommended=wanted)
     if not in_place:
-        return replace(
-            request, reason=Reason.RECOMMENDED if is_worth_it(request.original, wanted) else Reason.NO_SLACK
-        )
+        worth_it = request.is_worth_shrinking_to(wanted, request.original)
+        return replace(request, reason=Reason.RECOMMENDED if worth_it else Reason.NO_SLACK)
     if wanted > request.current:
-        # Use that has passed the request may be held down by it, so the peak understates the need.
-        leap = 2 * request.current if peak > request.current else 0
-        return replace(request, target=min(request.original, max(wanted, leap)), reason=Reason.GROWN)
-    if not is_worth_it(request.current, wanted):
+        target = grown(wanted, request.current, need.latest, learned=need.learned)
+        return replace(request, target=min(request.original, target), reason=Reason.GROWN)
+    if not request.is_worth_shrinking_to(wanted):
         reason = Reason.SHRUNK if request.current < request.original else Reason.NO_SLACK
     elif withheld := WITHHELD.get(snapshot.settings.mode):
         reason = withheld
@@ -231,10 +244,6 @@ def _sized(
     else:
         return replace(request, target=wanted, reason=Reason.SHRUNK)
     return replace(request, target=request.current, reason=reason)
-
-
-def is_worth_it(current: int, lower: int) -> bool:
-    return lower <= current * (1 - SMALLEST_SHRINK)
 
 
 def _refused(sizing: Sizing, refusal: str) -> Sizing:

@@ -18,7 +18,7 @@ from slackwater.api.policy import (
 )
 from slackwater.api.quantities import describe_amount
 from slackwater.api.reasons import Reason
-from slackwater.decide.cluster import Config, Pod, Policy, Snapshot
+from slackwater.decide.cluster import Config, Pod, Policy, Snapshot, grouped
 from slackwater.decide.gpu_lending import GpuLender
 from slackwater.decide.lending import Offer, offer_of
 from slackwater.decide.sizing import WITHHELD, Request, Sizing
@@ -26,7 +26,7 @@ from slackwater.decide.terms import spec_of
 
 _MOST_DECISIONS = 100
 _MOST_NAMED_PODS = 5
-_RESIZING = (Reason.SHRUNK, Reason.GROWN, Reason.SHRINK_INTERVAL)
+_RESIZING = (Reason.SHRUNK, Reason.GROWN, Reason.SHRINK_INTERVAL, Reason.RATE_CAPPED)
 
 
 def policy_status(
@@ -67,6 +67,7 @@ def policy_status(
             no_card if GPU_MEMORY in spec.lend.resources else Reason.DISABLED,
         ),
         _blocked(sizings),
+        _out_of_memory((sizing, request) for sizing, request, _ in rows),
     ]
     decisions = [
         *(_gpu_decision(lender) for lender in lenders),
@@ -108,7 +109,7 @@ def config_status(config: Config, sizings: Sequence[Sizing], snapshot: Snapshot)
         borrowers=sum(pod.is_borrower and bool(pod.node) and not pod.ended for pod in snapshot.pods),
         conditions=with_findings(
             config.status.conditions if config.status else (),
-            [ready, _blocked(sizings)],
+            [ready, _blocked(sizings), _backfill(snapshot)],
             config.meta.generation,
             snapshot.now,
         ),
@@ -164,11 +165,34 @@ def _with_refusal(finding: Finding, sizings: Sequence[Sizing]) -> Finding:
 
 
 def _blocked(sizings: Sequence[Sizing]) -> Finding:
-    blocked = sorted(f"{sizing.pod.meta.path} ({sizing.blocked})" for sizing in sizings if sizing.blocked)
+    blocked = sorted(_named(sizing, sizing.blocked) for sizing in sizings if sizing.blocked)
     if not blocked:
         return Finding("GrowthBlocked", False, Reason.NOT_BLOCKED)
     named = "; ".join(blocked[:_MOST_NAMED_PODS])
     return Finding("GrowthBlocked", True, Reason.GROWTH_BLOCKED, f"{len(blocked)} cannot grow back: {named}")
+
+
+def _out_of_memory(rows: Iterable[tuple[Sizing, Request]]) -> Finding:
+    of_doubt = grouped(rows, lambda row: row[1].need.doubt)
+    for reason in (Reason.OOM_LOOP, Reason.OOM_KILLED):
+        if names := sorted(_named(sizing, request.container.name) for sizing, request in of_doubt[reason]):
+            return Finding(
+                "OutOfMemory", True, reason, f"{reason.meaning} {'; '.join(names[:_MOST_NAMED_PODS])}"
+            )
+    return Finding("OutOfMemory", False, Reason.NO_OOM_KILL)
+
+
+def _named(sizing: Sizing, detail: str) -> str:
+    waits = f"; its eviction is {Reason.RATE_CAPPED}" if sizing.eviction_waits else ""
+    return f"{sizing.pod.meta.path} ({detail}{waits})"
+
+
+def _backfill(snapshot: Snapshot) -> Finding:
+    if snapshot.settings.history.prometheus is None:
+        return Finding("Backfill", False, Reason.DISABLED, "spec.history.prometheus is not set.")
+    if snapshot.backfill_problem:
+        return Finding("Backfill", False, Reason.BACKFILL_FAILED, snapshot.backfill_problem)
+    return Finding("Backfill", True, Reason.BACKFILLED)
 
 
 def _freeable(sizing: Sizing, resource: Resource) -> int:
@@ -193,8 +217,10 @@ def _decision(
         resource=request.resource.value,
         original=shown(request.original),
         current=shown(request.current),
-        peak=shown(request.peak),
+        peak=shown(request.need.peak),
         recommended=shown(request.recommended),
+        kind=request.need.kind and request.need.kind.value,
+        confidence_percent=None if request.need.confidence is None else int(100 * request.need.confidence),
         resize_reason=_own(request.reason, spec, mode).value if resizes else None,
         slack=shown(offer.slack) if lends else None,
         lend_reason=_own(offer.reason, spec, mode).value if lends else None,

@@ -7,7 +7,7 @@ from slackwater.api.ledger import Owner
 from slackwater.api.names import Resource
 from slackwater.api.reasons import Reason
 from slackwater.decide.cluster import Container, Pod
-from slackwater.decide.forecast import forecast
+from slackwater.decide.strategies import with_margin
 
 # The kernel's smallest quota at the default period. It also lets a throttled borrower handle a signal.
 SMALLEST_CPU = 10
@@ -39,7 +39,7 @@ def room_lent(pod: Pod, owner: Owner, container: Container, resource: Resource, 
     if grant is None or resource not in grant.lends or pod.ended:
         return 0
     request = min(container.requests.get(resource, 0), container.admitted(resource))
-    return max(0, request - forecast(use, owner.strategy, grant.lends[resource].floor))
+    return max(0, request - with_margin(use, owner.strategy, grant.lends[resource].floor))
 
 
 def take_back(

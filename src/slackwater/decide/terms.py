@@ -1,6 +1,5 @@
 """What the policies that select a pod allow together: the most cautious of each setting."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -17,8 +16,9 @@ from slackwater.api.policy import (
     WhenBlocked,
 )
 from slackwater.api.quantities import parse_amount, parse_duration
+from slackwater.decide.amounts import kept_share
 from slackwater.decide.cluster import Pod, Policy
-from slackwater.decide.forecast import MARGINS
+from slackwater.decide.strategies import MARGINS
 
 Choice = TypeVar("Choice", bound=StrEnum)
 
@@ -43,10 +43,14 @@ class Terms:
             for exception in self._exceptions(container)
         )
 
-    def floor(self, container: str, resource: Resource, original: int) -> int:
+    def stated_floor(self, container: str, resource: Resource) -> int:
         stated = (getattr(exception.min, resource, None) for exception in self._exceptions(container))
-        floors = [parse_amount(resource, quantity) for quantity in stated if quantity is not None]
-        return max([math.ceil(original * MARGINS[self.strategy].kept_share), *floors])
+        return max(
+            (parse_amount(resource, quantity) for quantity in stated if quantity is not None), default=0
+        )
+
+    def lending_floor(self, container: str, resource: Resource, original: int) -> int:
+        return max(kept_share(original, self.strategy), self.stated_floor(container, resource))
 
     def admits_gpu_borrower(self, labels: Mapping[str, str], *, same_namespace: bool) -> bool:
         selectors = (spec.lend.gpu.borrower_namespace_selector for spec in self.specs)

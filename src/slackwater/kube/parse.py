@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from slackwater.api.base import Json, describe_invalid
-from slackwater.api.crds import Kind
+from slackwater.api.crds import HISTORY, Kind
+from slackwater.api.history import FORMAT_VERSION
 from slackwater.api.names import Resource
 from slackwater.api.quantities import LARGEST_AMOUNT, parse_amount
 from slackwater.decide.cluster import (
@@ -24,6 +25,7 @@ from slackwater.decide.cluster import (
     Qos,
     Quota,
     Role,
+    StoredHistory,
     Taint,
 )
 
@@ -90,16 +92,24 @@ def pod(body: Json) -> Pod:
         pod_requests=_amounts(spec["resources"].get("requests")) if spec.get("resources") else None,
         static="kubernetes.io/config.mirror" in body["metadata"].get("annotations", ()),
         disrupted=not_its_fault or conditions.get("DisruptionTarget", {}).get("status") == "True",
+        evicted_for_memory=_evicted_for_memory(status, conditions),
         unschedulable=scheduled.get("message", "") if scheduled.get("status") == "False" else "",
         resize_pending=f"{resize.get('reason')}: {resize.get('message', '')}" if resize else "",
         resize_pending_since=_seconds(resize.get("lastTransitionTime")) or 0,
     )
 
 
+def _evicted_for_memory(status: Json, conditions: Json) -> float | None:
+    if status.get("reason") != "Evicted" or "low on resource: memory" not in status.get("message", ""):
+        return None
+    return _seconds(conditions.get("DisruptionTarget", {}).get("lastTransitionTime"))
+
+
 def _container(spec: Json, role: Role, status: Json, scratch_volumes: set[str]) -> Container:
     resources, state = spec.get("resources", {}), status.get("state", {})
     detail = state.get("running") or state.get("terminated") or state.get("waiting") or {}
     reported = status.get("resources")
+    ended = state.get("terminated") or status.get("lastState", {}).get("terminated") or {}
     return Container(
         name=spec["name"],
         role=role,
@@ -124,17 +134,21 @@ def _container(spec: Json, role: Role, status: Json, scratch_volumes: set[str]) 
         finished=_seconds(detail.get("finishedAt")),
         exit_code=detail.get("exitCode"),
         state_reason=detail.get("reason", ""),
+        ready=status.get("ready", True),
+        restarts=status.get("restartCount", 0),
+        oom_killed=_seconds(ended.get("finishedAt")) if ended.get("reason") == "OOMKilled" else None,
     )
 
 
 def node(body: Json) -> Node:
     spec, status = body.get("spec", {}), body.get("status", {})
-    ready = any(c["type"] == "Ready" and c["status"] == "True" for c in status.get("conditions", ()))
+    holding = {each["type"] for each in status.get("conditions", ()) if each["status"] == "True"}
     return Node(
         meta=meta(body),
         capacity=_amounts(status.get("capacity")),
         allocatable=_amounts(status.get("allocatable")),
-        schedulable=ready and not spec.get("unschedulable"),
+        schedulable="Ready" in holding and not spec.get("unschedulable"),
+        memory_pressure="MemoryPressure" in holding,
         taints=tuple(Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints", ())),
     )
 
@@ -199,10 +213,17 @@ def custom(kind: Kind, body: Json) -> Custom[Any, Any]:
     except ValidationError as error:
         problem = describe_invalid(error, "spec")
     try:
-        status = kind.status.model_validate(body["status"]) if body.get("status") else None
+        status = kind.status.model_validate(body["status"]) if kind.status and body.get("status") else None
     except ValidationError as error:
         problem = problem or describe_invalid(error, "status")
     return Custom(meta(body), spec, status, problem, status_damaged=bool(body.get("status")) and not status)
+
+
+def history(body: Json) -> StoredHistory:
+    read, version = custom(HISTORY, body), body.get("spec", {}).get("formatVersion")
+    return StoredHistory(
+        read.meta, read.spec, read.problem, isinstance(version, int) and version > FORMAT_VERSION
+    )
 
 
 def _amounts(quantities: Json | None) -> Amounts:

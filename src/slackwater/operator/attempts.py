@@ -56,6 +56,12 @@ class Attempts:
         self._failures.pop(key, None)
         return True
 
+    def is_due(self, action: str, uid: str) -> bool:
+        """For a write that is costly to prepare. Asking counts as still wanting it."""
+        self._wanted.add((action, uid))
+        failure = self._failures.get((action, uid))
+        return failure is None or time.monotonic() >= failure.retry_at
+
     def refusals(self, *actions: str) -> dict[str, str]:
         return {
             uid: str(failure.error)

@@ -18,7 +18,11 @@ from slackwater.operator import metrics
 log = logging.getLogger(__name__)
 
 _BACKLOG = 1000
+_ALARMS = {Reason.DRIFTING, Reason.THROTTLED, Reason.UNDER_PRESSURE, Reason.OOM_KILLED}
 _WARNINGS = {
+    Reason.OOM_KILLED,
+    Reason.OOM_LOOP,
+    Reason.BACKFILL_FAILED,
     Reason.INVALID_SPEC,
     Reason.UNKNOWN_CONTAINER,
     Reason.STALE_DATA,
@@ -34,7 +38,7 @@ _WARNINGS = {
     Reason.BACKING_OFF,
     Reason.BACKOFF_LIMIT_EXCEEDED,
 }
-_NOT_NEWS = {Reason.DISABLED, Reason.NOT_BLOCKED, Reason.NO_DATA}
+_NOT_NEWS = {Reason.DISABLED, Reason.NOT_BLOCKED, Reason.NO_OOM_KILL, Reason.NO_DATA}
 
 
 class Events:
@@ -73,11 +77,13 @@ class Events:
 
     def post_resize(self, pod: Meta, change: Request) -> None:
         shown = partial(describe_amount, change.resource)
-        why = f"Its recent peak is {shown(change.peak or 0)}, and it asked for {shown(change.original)}."
+        why = f"Its forecast is {shown(change.need.amount or 0)}, and it asked for {shown(change.original)}."
         if change.target < change.current:
             reason = Reason.SHRUNK
         elif change.recommended and change.recommended > change.current:
             reason = Reason.GROWN
+        elif change.reason in _ALARMS:
+            reason, why = change.reason, change.reason.meaning
         else:
             reason, why = Reason.RESTORED, change.reason.meaning
         step = f"{change.resource} request {shown(change.current)} -> {shown(change.target)}"

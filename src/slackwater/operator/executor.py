@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Coroutine, Iterable
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from slackwater.api import crds
@@ -14,6 +15,7 @@ from slackwater.api.ledger import LedgerSpec
 from slackwater.api.policy import PolicyStatus
 from slackwater.api.quantities import parse_duration
 from slackwater.api.reasons import Reason
+from slackwater.decide.caps import recent_evictions
 from slackwater.decide.cluster import Custom, Node, Pod, Snapshot
 from slackwater.decide.flash import JobPlan
 from slackwater.decide.flash_pod import build_pod
@@ -51,6 +53,7 @@ class Executor:
         await _each(
             self._status(crds.CONFIG, c, config_status(c, plan.sizings, snapshot)) for c in self._view.configs
         )
+        await self._keep_histories(snapshot.now)
         self._tell_blocked(plan.sizings)
         self._evicted &= snapshot.pod_by_uid.keys()
         self._attempts.end_pass()
@@ -74,7 +77,8 @@ class Executor:
 
     async def _node(self, plan: NodePlan, spec: LedgerSpec, snapshot: Snapshot) -> None:
         name, ledger, node = plan.name, snapshot.ledgers.get(plan.name), snapshot.nodes.get(plan.name)
-        if node is None and not snapshot.active_pods_on[name]:
+        # An eviction still counts towards the cap after its node is gone.
+        if node is None and not snapshot.active_pods_on[name] and not recent_evictions(spec, snapshot.now):
             await self._attempts.write("ledger", name, partial(self._writes.delete_ledger, name))
             return
         on_record = ledger is not None and bool(ledger.meta.uid) and ledger.spec == spec
@@ -88,7 +92,18 @@ class Executor:
         for sizing in plan.sizings if on_record else ():
             await self._resize(sizing if published else sizing.without_shrinks())
         for pod, reason in plan.evictions:
-            await self._evict(pod, reason, snapshot)
+            if on_record or pod.is_borrower:
+                await self._evict(pod, reason, snapshot)
+
+    async def _keep_histories(self, now: float) -> None:
+        """A few in each pass, so that a backlog never delays the next decision."""
+        histories = self._view.histories
+        is_due, write = partial(self._attempts.is_due, "history"), partial(self._attempts.write, "history")
+        unsaved = (workload for workload in histories.to_save(now) if is_due(workload.path))
+        saves = map(histories.packed, islice(unsaved, _PARALLEL_WRITES))
+        await _each(write(save.workload.path, partial(self._writes.history, save, now)) for save in saves)
+        expired = islice((meta for meta in histories.to_delete(now) if is_due(meta.uid)), _PARALLEL_WRITES)
+        await _each(write(meta.uid, partial(self._writes.delete_history, meta)) for meta in expired)
 
     async def _publish(self, node: Node, plan: NodePlan) -> bool:
         """Compares with the live Node, since a kubelet or an administrator may have changed it."""

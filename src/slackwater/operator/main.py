@@ -10,6 +10,7 @@ from slackwater.kube.credentials import Credentials
 from slackwater.kube.serve import Health, serve, woken
 from slackwater.kube.watch import follow, resync
 from slackwater.operator import metrics
+from slackwater.operator.backfill import Backfill
 from slackwater.operator.events import Events
 from slackwater.operator.executor import Executor
 from slackwater.operator.handlers import run_kopf
@@ -28,7 +29,7 @@ _RESYNC_SECONDS = 30
 async def run(credentials: Credentials, image: str | None, own_pod_uid: str | None, port: int) -> None:
     view, health = View(), Health()
     async with connect(credentials, "slackwater-operator") as client:
-        events = Events(client)
+        events, backfill = Events(client), Backfill(view.histories)
 
         async def decide_and_act() -> None:
             while not (view.whole and (own_image := image or _image_of(own_pod_uid, view))):
@@ -37,7 +38,7 @@ async def run(credentials: Credentials, image: str | None, own_pod_uid: str | No
             executor = Executor(view, Writes(client, view), events, own_image)
             while True:
                 began = time.monotonic()
-                snapshot = view.snapshot(time.time(), executor.refusals())
+                snapshot = view.snapshot(time.time(), executor.refusals(), backfill.problem)
                 decided = plan(snapshot)
                 thought = time.monotonic() - began
                 await executor.carry_out(decided, snapshot)
@@ -51,6 +52,7 @@ async def run(credentials: Credentials, image: str | None, own_pod_uid: str | No
         loops = [
             decide_and_act(),
             events.deliver(),
+            backfill.keep_filling(lambda: view.settings.history.prometheus),
             run_kopf(view, credentials),
             *(follow(client, source) for source in view.followed),
             *(resync(client, source, _RESYNC_SECONDS) for source in view.fed_by_kopf.values()),

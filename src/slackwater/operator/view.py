@@ -13,6 +13,7 @@ from slackwater.kube import parse
 from slackwater.kube.client import path_of
 from slackwater.kube.store import Store
 from slackwater.kube.watch import Source
+from slackwater.operator.histories import Histories
 
 # What can stand between a pod and the target of an HPA or a VPA.
 _CONTROLLERS = ("apps/v1/replicasets", "apps/v1/deployments", "apps/v1/statefulsets", "batch/v1/jobs")
@@ -26,6 +27,8 @@ class View:
         self.jobs: Store[Job] = Store(partial(parse.custom, crds.FLASH_JOB), wake)
         self.configs: Store[Config] = Store(partial(parse.custom, crds.CONFIG), wake)
         self.ledgers: Store[Ledger] = Store(partial(parse.custom, crds.LEDGER), wake)
+        self.stored_histories = Store(parse.history, wake)
+        self.histories = Histories()
         self.pods = Store(parse.pod, wake)
         self.nodes = Store(parse.node, wake)
         self._namespaces = Store(parse.named, wake)
@@ -46,6 +49,7 @@ class View:
         }
         self.followed = [
             Source(path_of(crds.LEDGER), self.ledgers),
+            Source(path_of(crds.HISTORY), self.stored_histories),
             Source("/api/v1/pods", self.pods),
             Source("/api/v1/nodes", self.nodes),
             Source("/api/v1/namespaces", self._namespaces, metadata_only=True),
@@ -63,11 +67,16 @@ class View:
     def whole(self) -> bool:
         return all(source.store.synced for source in (*self.followed, *self.fed_by_kopf.values()))
 
-    def snapshot(self, now: float, refusals: Mapping[str, str]) -> Snapshot:
+    @property
+    def settings(self) -> ConfigSpec:
         config = self.configs.get(CONFIG_NAME)
-        return Snapshot(
+        return (config.spec or ConfigSpec(mode=Mode.PAUSED)) if config else ConfigSpec()
+
+    def snapshot(self, now: float, refusals: Mapping[str, str], backfill_problem: str = "") -> Snapshot:
+        """Its histories have learned from its own reports."""
+        seen = Snapshot(
             now=now,
-            settings=(config.spec or ConfigSpec(mode=Mode.PAUSED)) if config else ConfigSpec(),
+            settings=self.settings,
             pods=tuple(self.pods),
             nodes={node.meta.name: node for node in self.nodes},
             ledgers=self._ledgers(),
@@ -80,7 +89,9 @@ class View:
             quotas=tuple(self._quotas),
             limit_ranges=tuple(self._limit_ranges),
             refusals=refusals,
+            backfill_problem=backfill_problem,
         )
+        return replace(seen, histories=self.histories.learn(seen, self.stored_histories))
 
     def _ledgers(self) -> dict[str, Ledger]:
         """A ledger that someone has deleted is remembered, with no UID, until it is written again."""

@@ -10,7 +10,9 @@ from slackwater.api.names import API_VERSION
 from slackwater.api.quantities import format_amount
 from slackwater.decide.cluster import Meta, Pod, Role
 from slackwater.decide.sizing import Sizing
+from slackwater.kube import parse
 from slackwater.kube.client import JSON_PATCH, MERGE_PATCH, STRATEGIC_PATCH, ApiError, Client, path_of
+from slackwater.operator.histories import Save
 from slackwater.operator.view import View
 
 
@@ -55,25 +57,19 @@ class Writes:
         self._view.fed_by_kopf[kind.plural].store.put(answer)
 
     async def ledger(self, node: str, before: Meta | None, spec: LedgerSpec) -> None:
-        if before and before.uid:
-            # The generation, unlike the version, does not move with the agent's reports.
-            patch: list[Json] = [
-                {"op": "test", "path": "/metadata/generation", "value": before.generation},
-                {"op": "add", "path": "/spec", "value": spec.to_json()},
-            ]
-            answer = await self._client.patch(path_of(crds.LEDGER, name=node), JSON_PATCH, patch)
-        else:
-            body = {
-                "apiVersion": API_VERSION,
-                "kind": crds.LEDGER.name,
-                "metadata": {"name": node},
-                "spec": spec.to_json(),
-            }
-            answer = await self._client.send("POST", path_of(crds.LEDGER), body)
-        self._view.ledgers.put(answer)
+        self._view.ledgers.put(await self._spec(crds.LEDGER, "", node, before, spec))
 
     async def delete_ledger(self, node: str) -> None:
         await self._client.send("DELETE", path_of(crds.LEDGER, name=node))
+
+    async def history(self, save: Save, now: float) -> None:
+        namespace, name = save.workload.namespace, save.workload.object_name
+        answer = await self._spec(crds.HISTORY, namespace, name, save.before, save.spec)
+        self._view.stored_histories.put(answer)
+        self._view.histories.saved(save.workload, parse.meta(answer), now)
+
+    async def delete_history(self, meta: Meta) -> None:
+        await self._client.send("DELETE", path_of(crds.HISTORY, meta.namespace, meta.name))
 
     async def publish(self, node: str, amounts: dict[str, int]) -> None:
         """Zero removes the resource. Allocatable is set too, so as not to wait for the kubelet."""
@@ -113,6 +109,20 @@ class Writes:
             if error.status not in (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.INTERNAL_SERVER_ERROR):
                 raise
             await self.delete_pod(pod, grace_seconds)
+
+    async def _spec(
+        self, kind: crds.Kind, namespace: str, name: str, before: Meta | None, spec: Model
+    ) -> Json:
+        if before and before.uid:
+            # The generation, unlike the version, does not move with an agent's reports.
+            patch: list[Json] = [
+                {"op": "test", "path": "/metadata/generation", "value": before.generation},
+                {"op": "add", "path": "/spec", "value": spec.to_json()},
+            ]
+            return await self._client.patch(path_of(kind, namespace, name), JSON_PATCH, patch)
+        metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
+        body = {"apiVersion": API_VERSION, "kind": kind.name, "metadata": metadata, "spec": spec.to_json()}
+        return await self._client.send("POST", path_of(kind, namespace), body)
 
 
 def _delete_options(pod: Pod, grace_seconds: int | None) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from slackwater.api.names import Resource
 from slackwater.api.reasons import Reason
-from slackwater.decide.workloads import WorkloadId
+from slackwater.decide.cluster import WorkloadId
 from slackwater.prometheus.client import Floats, Series
 from slackwater.prometheus.pods import Life, Pods
 from slackwater.prometheus.scope import STEP_SECONDS

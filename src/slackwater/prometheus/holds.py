@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from slackwater.api.names import Resource
 from slackwater.api.reasons import Reason
+from slackwater.decide.cluster import WorkloadId
 from slackwater.decide.holds import NEAR_QUOTA_SHARE
-from slackwater.decide.workloads import WorkloadId
 from slackwater.prometheus.pods import Pods
 from slackwater.prometheus.scope import HOUR_SECONDS, Scope, Stretches
 

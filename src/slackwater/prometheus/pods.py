@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from slackwater.api.names import Resource
-from slackwater.decide.workloads import WorkloadId
+from slackwater.decide.cluster import WorkloadId
 from slackwater.prometheus.client import Floats
 from slackwater.prometheus.scope import STEP_SECONDS, Scope, Stretch, Stretches
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from slackwater.api.names import Resource
 from slackwater.api.policy import Strategy, WorkloadKind
 from slackwater.api.reasons import Reason
-from slackwater.decide.workloads import WorkloadId
+from slackwater.decide.cluster import WorkloadId
 from slackwater.prometheus.usage import ContainerUsage
 from slackwater.simulate.replay import Replay, replay
 from slackwater.simulate.scores import Tally, held, tally
@@ -80,7 +80,7 @@ def assess_container(
     kind = None if usage.run_started is None else WorkloadKind.JOB
     gains, requests, freed = {}, {}, {}
     if history and history.time[-1] > history.time[0] + warmup:
-        for strategy, decided in replay(history, list(Strategy), warmup).items():
+        for strategy, decided in replay(history, list(Strategy), warmup, lending=bool(holds)).items():
             kind = kind or decided.kind
             requests[strategy], freed[strategy], gains[strategy] = _gain(
                 history, usage, decided, holds, warmup
@@ -123,7 +123,7 @@ def _gain(
 ) -> tuple[dict[Resource, Floats], dict[Resource, Floats], dict[Resource, Gain]]:
     warm_after = history.time[0] + warmup
     scored = history.time > warm_after
-    resized, kept = held(history, decided.request), held(history, decided.kept)
+    resized, kept = held(history, decided.request), held(history, decided.kept) if holds else {}
     risks = tally(history, decided.request, warm_after)
     requests, freed, gains = {}, {}, {}
     for resource in Resource:

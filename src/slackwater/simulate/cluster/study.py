@@ -13,8 +13,8 @@ from slackwater.simulate.cluster.measures import Figures, Meter
 from slackwater.simulate.cluster.owners import Owner, owner_of
 from slackwater.simulate.cluster.packing import default_node, pack
 from slackwater.simulate.cluster.steps import Period, Size, Steps
+from slackwater.simulate.parallel import replay_each
 from slackwater.simulate.render.figures import span
-from slackwater.simulate.replay import replay
 from slackwater.simulate.scores import typical_step
 from slackwater.simulate.trace import Floats, Workload
 
@@ -128,9 +128,10 @@ def _wanted(
     workloads: Sequence[Workload], owners: Sequence[Owner], settings: Settings, progress: Progress
 ) -> dict[str, list[Steps]]:
     wanted: dict[str, list[Steps]] = {sizing: [] for sizing in SIZINGS}
-    for done, (workload, owner) in enumerate(zip(workloads, owners, strict=True)):
+    replays = replay_each(workloads, list(Strategy), settings.warmup)
+    for done, (by_strategy, owner) in enumerate(zip(replays, owners, strict=True)):
         progress("replaying", done, len(workloads))
         wanted[STATIC].append(owner.own_request)
-        for strategy, replayed in replay(workload, list(Strategy), settings.warmup).items():
+        for strategy, replayed in by_strategy.items():
             wanted[strategy].append(owner.wanted(replayed.request, settings.delay))
     return wanted

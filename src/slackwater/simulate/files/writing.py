@@ -1,19 +1,16 @@
 """Writes traces and decisions as CSV, with numbers that read back to the same floats."""
 
 import gzip
-import os
 import re
-import secrets
-import shutil
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from slackwater.api.names import Resource
+from slackwater.simulate.files.creating import create
 from slackwater.simulate.files.formulas import guard
 from slackwater.simulate.trace import Floats, Workload
 
@@ -53,7 +50,7 @@ def _write_table(path: Path, names: Sequence[str], columns: Mapping[str, Sequenc
     cells = np.array([_name_cell(names[i]) for i in by_name], dtype=object)
     name = np.repeat(cells, [len(columns["timestamp"][i]) for i in by_name])
     order = np.argsort(time, kind="stable")
-    with _create(path) as file, _packed(file, path) as out:
+    with create(path) as file, _packed(file, path) as out:
         out.write((",".join(["timestamp", "workload", *list(columns)[1:]]) + "\n").encode())
         for start in range(0, len(order), _ROWS_AT_ONCE):
             rows = order[start : start + _ROWS_AT_ONCE]
@@ -76,38 +73,3 @@ def _packed(file: BinaryIO, path: Path) -> gzip.GzipFile | nullcontext[BinaryIO]
         return nullcontext(file)
     # With no name and no time in the header, the same rows give the same bytes.
     return gzip.GzipFile(filename="", mode="wb", compresslevel=6, fileobj=file, mtime=0)
-
-
-@contextmanager
-def _create(path: Path) -> Iterator[BinaryIO]:
-    """A regular file is replaced whole or not at all. A link to one stays a link."""
-    if _is_standard_output(path):
-        # Opening it again would start a redirected file over, and replacing it would lose what follows.
-        sys.stdout.flush()
-        with open(1, "wb", closefd=False) as file:
-            yield file
-    elif path.exists() and not path.is_file():
-        with path.open("wb") as file:
-            yield file
-    else:
-        target = Path(os.path.realpath(path))
-        draft = target.with_name(f".slackwater-{secrets.token_hex(8)}")
-        try:
-            with draft.open("xb") as file:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(path)) from error
-        finally:
-            draft.unlink(missing_ok=True)
-
-
-def _is_standard_output(path: Path) -> bool:
-    try:
-        return os.path.samestat(path.stat(), os.fstat(1))
-    except OSError:
-        return False

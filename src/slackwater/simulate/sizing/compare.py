@@ -7,7 +7,7 @@ from enum import StrEnum
 from slackwater.api.names import Resource
 from slackwater.api.policy import Strategy, WorkloadKind
 from slackwater.simulate import peers
-from slackwater.simulate.replay import replay
+from slackwater.simulate.parallel import replay_each
 from slackwater.simulate.scores import UNSCORED_SECONDS, Decisions, Score, Tally, score, tally, typical_step
 from slackwater.simulate.sizing.timeline import Timeline
 from slackwater.simulate.trace import Trace, Workload
@@ -75,10 +75,11 @@ def compare(
     step = typical_step(trace.workloads)
     timeline = Timeline(start, end, step)
     outcomes: list[Outcome] = []
-    for workload in trace.workloads:
+    replays = replay_each(trace.workloads, [strategy], warmup)
+    for workload, by_strategy in zip(trace.workloads, replays, strict=True):
         if progress:
             progress("replaying", len(outcomes), len(trace.workloads))
-        replayed = replay(workload, [strategy], warmup)[strategy]
+        replayed = by_strategy[strategy]
         decisions = beside_peers(workload, replayed.request, start)
         on_time, late = (
             {

@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slackwater.api.quantities import MIB
-from slackwater.decide.forecast import History, round_up
+from slackwater.decide.peaks import Staircase, round_up
 
 
 @given(
     st.lists(st.tuples(st.integers(1, 20), st.integers(0, 5)), min_size=3, max_size=30), st.integers(0, 40)
 )
 def test_the_peak_is_the_highest_sample_in_the_window(samples, window):
-    history, seen, clock = History(), [], 0
+    history, seen, clock = Staircase(), [], 0
     for level, elapsed in samples:
         history, clock = history.with_sample(level, elapsed), clock + elapsed
         seen.append((level, clock))
@@ -20,7 +20,7 @@ def test_the_peak_is_the_highest_sample_in_the_window(samples, window):
 
 
 def test_history_stays_small_under_its_worst_case_a_use_that_only_falls():
-    history = History()
+    history = Staircase()
     for millicores in range(256_000, 0, -100):
         history = history.with_sample(round_up("cpu", millicores), 1)
     assert len(history.steps) < 200

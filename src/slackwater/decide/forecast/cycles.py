@@ -1,0 +1,51 @@
+"""Whether use repeats from day to day or from week to week, and what that says of a coming hour."""
+
+import math
+from collections.abc import Sequence
+from statistics import median
+
+from slackwater.api.history import Cycle
+
+_DAY, _WEEK = 24, 7 * 24
+# Lags that no schedule is likely to repeat at. They show how much hours differ anyway.
+_OFF_BEAT_LAGS = (7, 11, 17)
+# Hours one period apart must differ by less than this share of that.
+_SIMILAR = 0.4
+# Hours that differ by less than about 7% are flat, whatever their pattern.
+_LEAST_VARIATION = 0.005
+_HOURS_FOR_DAILY, _HOURS_FOR_WEEKLY = 2 * _DAY, 10 * _DAY
+
+
+def cycle_of(hours: Sequence[float], negligible: float) -> Cycle | None:
+    """Compares logarithms, so that one huge spike does not hide a cycle."""
+    watched = list(filter(None, hours))
+    if len(watched) < _HOURS_FOR_DAILY:
+        return None
+    typical = median(watched)
+    levels = [math.log((peak or typical) + negligible) for peak in hours]
+
+    def difference(lag: int) -> float:
+        return math.dist(levels[lag:], levels[:-lag]) ** 2 / (len(levels) - lag)
+
+    anyway, daily = sum(map(difference, _OFF_BEAT_LAGS)) / len(_OFF_BEAT_LAGS), difference(_DAY)
+    if anyway < _LEAST_VARIATION:
+        return None
+    if len(levels) >= _HOURS_FOR_WEEKLY and difference(_WEEK) < _SIMILAR * min(daily, anyway):
+        return Cycle.WEEKLY
+    return Cycle.DAILY if daily < _SIMILAR * anyway else None
+
+
+def expected_peak(hours: Sequence[float], cycle: Cycle | None, ahead: int) -> float:
+    """Of the hour `ahead` hours after the open one, up to a day."""
+    if cycle is None:
+        return 0
+    if cycle == Cycle.WEEKLY and (weeks := max(hours[ahead - _WEEK :: -_WEEK], default=0)):
+        return weeks
+    # The third highest of seven days is a typical working day: neither a one-off nor the weekend.
+    days = sorted(filter(None, same_hour(hours, ahead)), reverse=True)
+    return days[min((len(days) - 1) // 2, 2)] if days else 0
+
+
+def same_hour(hours: Sequence[float], ahead: int) -> Sequence[float]:
+    """The peaks at that time of day, on each of the last seven days."""
+    return hours[ahead - _DAY :: -_DAY][:7]

@@ -1,0 +1,154 @@
+"""An upper bound on one resource of a long-running workload, and a record of how often it has held."""
+
+import math
+from collections import deque
+from itertools import islice
+
+from slackwater.api.history import Cycle
+from slackwater.api.policy import Strategy
+from slackwater.decide.forecast.cycles import cycle_of
+from slackwater.decide.forecast.outlook import Outlook, outlook_of
+from slackwater.decide.forecast.series import SLOT_SECONDS, SLOTS_IN_HOUR, Series
+from slackwater.decide.forecast.weights import Weights
+from slackwater.decide.strategies import MARGINS
+
+HORIZON_SLOTS = 3
+CHECKED_SLOTS = 24 * SLOTS_IN_HOUR
+_CYCLE_CHECK_SLOTS = 12 * SLOTS_IN_HOUR
+# Drift is a whole horizon of use this far above all that is known, or above what a cycle has ever had at
+# that time of day; or this many misses in an hour.
+_NEW_LEVEL = 1.3
+_OUT_OF_TURN = 2
+_DRIFT_MISSES = 11
+
+# A check's result is how many of these strategies had their bound broken.
+_BOLDEST_FIRST = sorted(Strategy, key=lambda strategy: MARGINS[strategy].caution)
+_CAUTIONS = [MARGINS[strategy].caution for strategy in _BOLDEST_FIRST]
+_STRATEGIES = len(Strategy)
+_BALANCED_BROKEN = _BOLDEST_FIRST.index(Strategy.BALANCED) + 1
+
+# The latest use, the margin above it, the hour's peak, the level that is sure to come, and the headroom.
+_Parts = tuple[float, float, float, float, float]
+
+
+class Forecaster:
+    """A replay calls this millions of times, so the hot paths spell out `min` and `max`."""
+
+    def __init__(self, weights: Weights) -> None:
+        self.weights = weights
+        self.series = Series()
+        self.cycle: Cycle | None = None
+        self.checks: deque[int] = deque(maxlen=CHECKED_SLOTS)
+        # For how many more slots the forecast has to be right before it is trusted again.
+        self.doubted = 0
+        self.outlook = Outlook()
+        self._awake = self._quarter_hour = 0.0
+        self._new_level = math.inf
+        self._parts: _Parts = (0, 0, 0, 0, 0)
+        self._promised: deque[_Parts] = deque(maxlen=HORIZON_SLOTS)
+
+    def add(self, time: float, amount: float, awake: float = 0) -> None:
+        """A sample from before the open slot counts towards it. `awake` is the CPU's share of its peak."""
+        series, slot = self.series, int(time // SLOT_SECONDS)
+        if amount < 1:
+            amount = 1.0
+        if slot > series.slot or not series.slots:
+            if series.slots:
+                self._check()
+            before = series.slot
+            if series.open(slot, amount):
+                self._review(slot // _CYCLE_CHECK_SLOTS != before // _CYCLE_CHECK_SLOTS)
+        elif amount > series.slots[-1]:
+            series.raise_to(amount)
+        elif awake == self._awake:
+            return
+        self._awake = awake
+        self._weigh()
+
+    def bound(self, caution: float) -> float:
+        """On use in the next HORIZON_SLOTS slots."""
+        return self._bound(self._parts, caution)
+
+    def confidence(self, strategy: Strategy) -> float:
+        """The share of the last day's bounds that held. Few checks pull it towards a half."""
+        rank = _BOLDEST_FIRST.index(strategy)
+        return (sum(broken <= rank for broken in self.checks) + 1) / (len(self.checks) + 2)
+
+    def highest(self) -> float:
+        closed, open_hour = self.outlook.peak, self.series.hour_peak
+        return closed if closed > open_hour else open_hour
+
+    def hour_around(self) -> float:
+        """The peak of the last hour, or that which the cycle foretells for this one and the next."""
+        return max(*self.series.slots, self.outlook.expected[1])
+
+    def refresh(self, *, find_cycle: bool) -> None:
+        """After the series was changed from outside."""
+        self._review(find_cycle)
+        if self.series.slots:
+            self._weigh()
+
+    def _review(self, find_cycle: bool) -> None:
+        if find_cycle:
+            self.cycle = cycle_of(self.series.hours, self.weights.negligible)
+        self.outlook = outlook = outlook_of(self.series.hours, self.cycle)
+        known = outlook.settled_peak * _NEW_LEVEL
+        if self.cycle:
+            known = min(known, outlook.time_of_day[1] * _OUT_OF_TURN or known)
+        self._new_level = known + self.weights.negligible
+
+    def _check(self) -> None:
+        """A slot has closed, and with it the horizon of an earlier bound."""
+        promised, broken = self._promised, 0
+        if len(promised) == HORIZON_SLOTS:
+            while broken < _STRATEGIES and self._quarter_hour > self._bound(promised[0], _CAUTIONS[broken]):
+                broken += 1
+            self.checks.append(broken)
+        promised.append(self._parts)
+        missed = broken >= _BALANCED_BROKEN
+        if (missed or self._parts[0] > self._new_level) and self._has_drifted():
+            self.doubted = SLOTS_IN_HOUR
+        elif self.doubted and not missed:
+            self.doubted -= 1
+
+    def _has_drifted(self) -> bool:
+        misses = sum(broken >= _BALANCED_BROKEN for broken in islice(reversed(self.checks), SLOTS_IN_HOUR))
+        return misses >= _DRIFT_MISSES or min(self.series.slots[-HORIZON_SLOTS:]) > self._new_level
+
+    def _weigh(self) -> None:
+        series, weights, outlook = self.series, self.weights, self.outlook
+        slots = series.slots
+        latest, hour_peak = slots[-1], max(slots)
+        self._quarter_hour = quarter_hour = max(slots[-HORIZON_SLOTS:])
+        reaches_next_hour = series.slot % SLOTS_IN_HOUR >= SLOTS_IN_HOUR - HORIZON_SLOTS
+        margin = (
+            weights.margin * latest
+            + weights.quarter_hour * (quarter_hour - latest)
+            + weights.hour * (hour_peak - latest)
+        )
+        if latest > 2 * outlook.low and len(slots) > 1:
+            margin += weights.surge * max(0, latest - 2 * max(outlook.low, *slots[-HORIZON_SLOTS - 1 : -1]))
+        headroom = weights.headroom
+        if weights.two_weeks:
+            usual, day, peak = outlook.usual, outlook.day_peak, outlook.peak
+            if series.hour_peak > day:
+                day, peak = series.hour_peak, self.highest()
+            margin += weights.day * (day - usual) + weights.two_weeks * (peak - usual)
+            if (lead := peak * self._awake - latest) > 0:
+                margin += weights.awake * lead
+            if (lead := outlook.time_of_day[reaches_next_hour] - usual) > 0:
+                margin += weights.time_of_day * lead
+            spikes = weights.spikes * (peak - usual)
+            headroom += spikes if spikes < weights.most_for_spikes else weights.most_for_spikes
+        expected = outlook.expected[reaches_next_hour]
+        self._parts = latest, margin, hour_peak, expected if expected > outlook.low else outlook.low, headroom
+
+    def _bound(self, parts: _Parts, caution: float) -> float:
+        latest, margin, hour_peak, sure, headroom = parts
+        weights = self.weights
+        level = latest * (1 + caution * weights.band)
+        if level > hour_peak:
+            level = hour_peak
+        steady = (level if level > sure else sure) * (1 + caution * weights.margin)
+        moving = latest + caution * margin
+        return (steady if steady > moving else moving) + caution * headroom

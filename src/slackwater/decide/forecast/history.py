@@ -1,0 +1,120 @@
+"""All that is known of the containers of one name in one workload, and which forecast follows from it."""
+
+from dataclasses import dataclass
+
+from slackwater.api.names import Resource
+from slackwater.api.policy import Strategy, WorkloadKind
+from slackwater.api.reasons import Reason
+from slackwater.decide.forecast.forecaster import Forecaster
+from slackwater.decide.forecast.signature import Signature
+from slackwater.decide.forecast.weights import WEIGHTS
+from slackwater.decide.peaks import window_of
+from slackwater.decide.strategies import MARGINS
+
+# With less than a day there is nothing to learn from, and the recent peak has to do.
+LEARNED_SECONDS = 86400
+# After a silence longer than a long weekend, the workload warms up again.
+_STALE_SECONDS = 4 * 86400
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """Who is asking: a container of one pod, under a policy."""
+
+    strategy: Strategy
+    warmup: float
+    # Set for a Job's pod.
+    run_started: float | None = None
+    # Its own peak over the warm-up time, and whether it has been measured for that long itself.
+    peak: float = 0
+    warm: bool = False
+
+
+# Not frozen, which would treble the cost of making one.
+@dataclass(slots=True)
+class Forecast:
+    bound: float
+    # Otherwise it is a peak plus a margin.
+    learned: bool
+
+
+class History:
+    def __init__(self) -> None:
+        self.forecasters = {resource: Forecaster(WEIGHTS[resource]) for resource in Resource}
+        self.signatures = {resource: Signature(WEIGHTS[resource].negligible) for resource in Resource}
+        self.observed_seconds = 0.0
+        self.first_seen: float | None = None
+        self.seen = 0.0
+        self.oom_killed: float | None = None
+        self._cpu, self._memory = self.forecasters[Resource.CPU], self.forecasters[Resource.MEMORY]
+
+    def add(self, time: float, covers: float, cpu: float | None, memory: float) -> None:
+        """The use of the busiest pod, which stands for `covers` seconds. Start-up has no CPU figure."""
+        if self.first_seen is None:
+            self.first_seen = time
+        if time - self.seen > _STALE_SECONDS:
+            self.observed_seconds = 0
+        self.seen = time
+        awake = 0.0
+        if cpu is not None:
+            self.observed_seconds += covers
+            self._cpu.add(time, cpu)
+            awake = self._cpu.series.slots[-1] / self._cpu.highest()
+        self._memory.add(time, memory, awake)
+
+    def add_run(self, started: float, time: float, cpu: float, memory: float) -> None:
+        """The use of one pod of a Job."""
+        self.signatures[Resource.CPU].add(started, time, cpu)
+        self.signatures[Resource.MEMORY].add(started, time, memory)
+
+    def forecast(self, resource: Resource, question: Question) -> Forecast | Reason:
+        margins = MARGINS[question.strategy]
+        if question.run_started is not None:
+            peak = self._signature_peak(resource, question.run_started, question.warmup)
+            if not isinstance(peak, Reason):
+                return Forecast(peak * margins.above_peak, False)
+            # A run that is warm by itself needs no earlier ones.
+            if not question.warm:
+                return peak
+        elif not question.warm and (self.observed_seconds < question.warmup or not self.observed_seconds):
+            return Reason.WARMING_UP
+        forecaster = self.forecasters[resource]
+        if self.observed_seconds >= LEARNED_SECONDS:
+            return (
+                Reason.DRIFTING if forecaster.doubted else Forecast(forecaster.bound(margins.caution), True)
+            )
+        inherited = 0 if question.warm else forecaster.series.peak(window_of(question.warmup))
+        return Forecast(max(question.peak, inherited) * margins.above_peak, False)
+
+    def is_warm(self, question: Question) -> bool:
+        return self.forecast(Resource.MEMORY, question) != Reason.WARMING_UP
+
+    def kind(self, question: Question) -> WorkloadKind:
+        if question.run_started is not None:
+            return WorkloadKind.JOB
+        return WorkloadKind.CYCLIC if self._cpu.cycle or self._memory.cycle else WorkloadKind.NON_CYCLIC
+
+    def confidence(self, resource: Resource, question: Question) -> float:
+        if question.run_started is not None and not question.warm:
+            return self.signatures[resource].confidence(question.run_started, self.seen)
+        return self.forecasters[resource].confidence(question.strategy)
+
+    def absorb(self, past: "History") -> None:
+        """Adds a longer history from elsewhere. Where both know an hour, the higher peak holds."""
+        for resource, forecaster in self.forecasters.items():
+            theirs = past.forecasters[resource]
+            if theirs.series.slots:
+                forecaster.series.cover(theirs.series)
+                forecaster.checks = max(forecaster.checks, theirs.checks, key=len)
+                forecaster.doubted = max(forecaster.doubted, theirs.doubted)
+                forecaster.refresh(find_cycle=True)
+            self.signatures[resource].cover(past.signatures[resource])
+        if self.seen - past.seen <= _STALE_SECONDS:
+            self.observed_seconds = max(self.observed_seconds, past.observed_seconds)
+        self.first_seen = min(filter(None, (self.first_seen, past.first_seen)), default=None)
+
+    def _signature_peak(self, resource: Resource, started: float, warmup: float) -> float | Reason:
+        """Runs can be short and rare, so their warm-up goes by the clock."""
+        if self.first_seen is None or self.seen - self.first_seen < warmup:
+            return Reason.WARMING_UP
+        return self.signatures[resource].peak(started, self.seen)

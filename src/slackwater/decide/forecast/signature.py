@@ -1,0 +1,98 @@
+"""A Job's use by the age of its run, learned from earlier runs."""
+
+import math
+from array import array
+from dataclasses import dataclass, field
+
+from slackwater.api.reasons import Reason
+from slackwater.decide.forecast.series import SLOT_SECONDS
+
+# A day of hourly runs and a little more, or four weeks of daily ones.
+KEPT_RUNS = 28
+# Each stage of a run is a fifth longer than the one before. The last begins after two weeks.
+STAGES = 56
+_STAGE_GROWTH = math.log(1.2)
+_LEAST_RUNS = 3
+# Pods that start this close together are one run.
+_TOGETHER_SECONDS = 10
+# A run may be this much quicker or slower than the earlier ones.
+_PACE = 1.25
+_LEAD_SECONDS = SLOT_SECONDS + 60
+# A run that uses this much more than any earlier one did at that age is not like them.
+_UNLIKE = 1.5
+
+
+@dataclass(slots=True)
+class Run:
+    started: float
+    seen: float
+    # The peak of each stage so far.
+    peaks: "array[float]" = field(default_factory=lambda: array("f"))
+    strayed: bool = False
+
+
+class Signature:
+    __slots__ = ("_negligible", "runs")
+
+    def __init__(self, negligible: float) -> None:
+        self._negligible = negligible
+        # In the order of their starts.
+        self.runs: list[Run] = []
+
+    def add(self, started: float, time: float, amount: float) -> None:
+        run = self._run(started)
+        if run is None:
+            run = Run(started, time)
+            self._keep([run])
+        run.seen = max(run.seen, time)
+        stage = _stage(time - run.started)
+        if stage < len(run.peaks) and amount <= run.peaks[stage]:
+            return
+        # A sample stands for all the time since the one before.
+        run.peaks.extend([amount] * (stage + 1 - len(run.peaks)))
+        run.peaks[stage] = amount
+        peaks = self._earlier_peaks(run.started, time)
+        if len(peaks) >= _LEAST_RUNS and amount > max(peaks) * _UNLIKE + self._negligible:
+            run.strayed = True
+
+    def peak(self, started: float, time: float) -> float | Reason:
+        """The most that this run is expected to use from now until a little after the next slot."""
+        run, peaks = self._run(started), self._earlier_peaks(started, time)
+        if run is None or len(peaks) < _LEAST_RUNS:
+            outlived = sum(each.seen < started for each in self.runs) >= _LEAST_RUNS
+            return Reason.DRIFTING if outlived else Reason.WARMING_UP
+        return Reason.DRIFTING if run.strayed else max(*peaks, *run.peaks[-2:])
+
+    def confidence(self, started: float, time: float) -> float:
+        """If runs are alike, each of n + 1 is as likely as the others to be the highest."""
+        count = len(self._earlier_peaks(started, time))
+        return count / (count + 1)
+
+    def may_end_by(self, started: float, time: float) -> bool:
+        return any(run.seen < started and run.seen - run.started < time - started for run in self.runs)
+
+    def cover(self, other: "Signature") -> None:
+        """Takes on the other's runs that had ended before our first began."""
+        first = self.runs[0].started if self.runs else math.inf
+        self._keep([run for run in other.runs if run.seen < first])
+
+    def _keep(self, more: list[Run]) -> None:
+        self.runs = sorted([*self.runs, *more], key=lambda run: run.started)[-KEPT_RUNS:]
+
+    def _run(self, started: float) -> Run | None:
+        return next((run for run in self.runs if abs(run.started - started) <= _TOGETHER_SECONDS), None)
+
+    def _earlier_peaks(self, started: float, time: float) -> list[float]:
+        """Of each run that got about this far. One that may still be going has to be well ahead."""
+        age = time - started
+        first, last = _stage(age / _PACE), _stage(age * _PACE + _LEAD_SECONDS)
+        return [
+            max(run.peaks[first : last + 1])
+            for run in self.runs
+            if run.started < started - _TOGETHER_SECONDS
+            and len(run.peaks) > (first if run.seen <= started else last)
+        ]
+
+
+def _stage(age: float) -> int:
+    return min(int(math.log1p(max(age, 0) / 60) / _STAGE_GROWTH), STAGES - 1)

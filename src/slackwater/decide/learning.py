@@ -1,0 +1,62 @@
+"""Folds the agents' reports into the workloads' histories."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from slackwater.api.ledger import STALE_SECONDS, Usage
+from slackwater.api.names import Resource
+from slackwater.decide.cluster import Container, Pod, Snapshot, WorkloadId
+from slackwater.decide.distress import last_oom_kill
+from slackwater.decide.forecast.history import History
+from slackwater.decide.workloads import run_started, workload_of
+
+# Stored peaks have seven digits.
+_ROUNDING = 1.001
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    workload: WorkloadId
+    pod: Pod
+    container: Container
+    usage: Usage
+
+
+def readings(snapshot: Snapshot) -> Iterator[Reading]:
+    """Only of owners: an agent's word on another node's pod, or on one that is opted out, is not taken."""
+    for node in snapshot.ledgers:
+        report, owners = snapshot.fresh_report(node), snapshot.grants(node).owners
+        for pod in snapshot.active_pods_on[node] if report else ():
+            of_pod = report.usage.get(pod.uid) if report and pod.uid in owners else None
+            for container in pod.long_running if of_pod else ():
+                usage = of_pod.get(container.name) if of_pod else None
+                if usage and len(usage.peak) == len(Resource):
+                    yield Reading(workload_of(pod, snapshot), pod, container, usage)
+
+
+def learn(history: History, of_replicas: list[Reading], now: float) -> None:
+    """One request has to serve any replica, so the history follows the busiest."""
+    known_peak = history.forecasters[Resource.MEMORY].highest()
+    usages = [reading.usage for reading in of_replicas]
+    cpu = max((usage.sustained_cpu for usage in usages if not usage.starting), default=None)
+    # An agent remembers a peak that came while the operator was away.
+    memory = max(
+        usage.peak[Resource.MEMORY]
+        if usage.peak[Resource.MEMORY] > known_peak * _ROUNDING
+        else usage.latest(Resource.MEMORY)
+        for usage in usages
+    )
+    history.add(now, now - history.seen if 0 < now - history.seen <= STALE_SECONDS else 0, cpu, memory)
+    for reading in of_replicas:
+        if (started := run_started(reading.pod, reading.container)) is not None:
+            history.add_run(started, now, *map(reading.usage.latest, Resource))
+
+
+def oom_kills(snapshot: Snapshot) -> Iterator[tuple[WorkloadId, str, float]]:
+    """By container name. A pod that has ended counts too, since its successor would meet the same fate."""
+    for pod in snapshot.pods:
+        report = snapshot.report(pod.node)
+        of_pod = report.usage.get(pod.uid, {}) if report else {}
+        for container in pod.long_running:
+            if killed := last_oom_kill(container, of_pod.get(container.name)) or pod.evicted_for_memory:
+                yield workload_of(pod, snapshot), container.name, min(killed, snapshot.now)

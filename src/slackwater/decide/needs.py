@@ -1,0 +1,76 @@
+"""What one request has to cover, or why that is not known."""
+
+from dataclasses import dataclass
+
+from slackwater.api.ledger import STALE_SECONDS, Usage
+from slackwater.api.names import Resource
+from slackwater.api.policy import WorkloadKind
+from slackwater.api.reasons import Reason
+from slackwater.decide.amounts import kept_by_lender, needed
+from slackwater.decide.cluster import Container, Pod, Snapshot
+from slackwater.decide.distress import distress
+from slackwater.decide.forecast.history import History, Question
+from slackwater.decide.terms import Terms
+from slackwater.decide.workloads import run_started, workload_of
+
+
+@dataclass(frozen=True, slots=True)
+class Need:
+    # Either a doubt, or the least request and the least that a lender keeps.
+    doubt: Reason | None = None
+    amount: int | None = None
+    kept: int | None = None
+    learned: bool = False
+    # The workload's history covers the warm-up, so its agent need not wait for this pod's.
+    inherits: bool = False
+    starting: bool = False
+    # The container's own peaks: over the warm-up time, and of the last minute.
+    peak: int | None = None
+    latest: int = 0
+    kind: WorkloadKind | None = None
+    confidence: float | None = None
+
+
+def need_of(
+    pod: Pod, container: Container, resource: Resource, original: int, terms: Terms, snapshot: Snapshot
+) -> Need:
+    usage, doubt = _usage(pod, container, resource, snapshot)
+    known = snapshot.histories.get(workload_of(pod, snapshot), {}).get(container.name)
+    history, started = known or History(), run_started(pod, container)
+    inherits = history.is_warm(Question(terms.strategy, terms.warmup, started))
+    node = snapshot.nodes.get(pod.node)
+    doubt = distress(resource, container, usage, known, node, terms.warmup, snapshot.now) or doubt
+    if usage is None:
+        return Need(doubt, inherits=inherits)
+
+    peak, latest = usage.peak[resource], usage.latest(resource)
+    question = Question(terms.strategy, terms.warmup, started, peak, usage.history_seconds >= terms.warmup)
+    forecast, kind = doubt or history.forecast(resource, question), history.kind(question)
+    if isinstance(forecast, Reason):
+        return Need(forecast, inherits=inherits, starting=usage.starting, peak=peak, kind=kind)
+    amount = kept = needed(resource, forecast, original, terms.strategy)
+    if forecast.learned:
+        kept = kept_by_lender(amount, history.forecasters[resource], latest, original, terms.strategy)
+    stated = terms.stated_floor(container.name, resource)
+    return Need(
+        amount=max(amount, stated),
+        kept=max(kept, stated),
+        learned=forecast.learned,
+        inherits=inherits,
+        starting=usage.starting,
+        peak=peak,
+        latest=latest,
+        kind=kind,
+        confidence=history.confidence(resource, question),
+    )
+
+
+def _usage(
+    pod: Pod, container: Container, resource: Resource, snapshot: Snapshot
+) -> tuple[Usage | None, Reason | None]:
+    report = snapshot.report(pod.node)
+    if report and snapshot.report_age(pod.node) > STALE_SECONDS:
+        # An agent with nothing to report is silent by design.
+        return None, Reason.STALE_DATA if report.usage else Reason.NO_DATA
+    usage = report.usage.get(pod.uid, {}).get(container.name) if report else None
+    return (usage, None) if usage and resource in usage.peak else (None, Reason.NO_DATA)
