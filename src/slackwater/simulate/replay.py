@@ -12,6 +12,8 @@ from slackwater.api.quantities import parse_duration
 from slackwater.api.reasons import Reason
 from slackwater.decide.amounts import SMALLEST_REQUEST, grown, is_worth_shrinking, kept_by_lender, needed
 from slackwater.decide.forecast.history import History, Question
+from slackwater.decide.forecast.series import SLOT_SECONDS
+from slackwater.decide.peaks import window_of
 from slackwater.simulate.runs import run_starts
 from slackwater.simulate.trace import Floats, Workload
 
@@ -51,6 +53,9 @@ class _Pod:
         for index, resource in _RESOURCES:
             original, before = originals[index], requests[index]
             current = target = int(before) if before < original else original
+            if question.warm:  # No agent is here to report the pod's own peak.
+                peak = history.forecasters[resource].series.peak(window_of(question.warmup))
+                question = replace(question, peak=peak)
             forecast = history.forecast(resource, question)
             if isinstance(forecast, Reason):
                 target = kept = original
@@ -96,18 +101,20 @@ def replay(
     originals = zip(*(map(round, (workload.request[r] * _SCALE[r]).tolist()) for r in Resource), strict=True)
     history = History()
     pods = [_Pod(history, Question(strategy, warmup), lending) for strategy in strategies]
-    before, step, running = times[0], _LONGEST_STEP_SECONDS, None
+    before, running = times[0], None
+    step = last_gap = _LONGEST_STEP_SECONDS
     for time, started, use, original in zip(times, starts, uses, originals, strict=True):
-        # A gap is not watched time.
-        covers = time - before if time - before <= 2 * step else step
-        before, step = time, covers if 0 < covers <= _LONGEST_STEP_SECONDS else step
+        # A gap is not watched time, unless it is short or comes twice in a row: then it is the new step.
+        gap = time - before
+        covers = gap if gap <= 2 * step or gap <= SLOT_SECONDS or _is_step(gap, last_gap) else step
+        before, last_gap, step = time, gap, covers if 0 < covers <= _LONGEST_STEP_SECONDS else step
         history.add(time, covers, *use)
         if started is not None:
             history.add_run(started, time, *use)
         for pod in pods:
             if started is not None or running is not None:
                 warm = started is not None and time - started >= warmup
-                pod.question = replace(pod.question, run_started=started, warm=warm, peak=0)
+                pod.question = replace(pod.question, run_started=started, warm=warm)
             pod.decide(time, use, original)
             if started is not None and history.signatures[Resource.CPU].may_end_by(started, time + step / 2):
                 pod.start_over()
@@ -121,6 +128,10 @@ def replay(
         )
         for pod in pods
     }
+
+
+def _is_step(gap: float, last_gap: float) -> bool:
+    return gap <= _LONGEST_STEP_SECONDS and gap <= 2 * last_gap
 
 
 def _in_trace_units(pairs: list[float], workload: Workload) -> dict[Resource, Floats]:

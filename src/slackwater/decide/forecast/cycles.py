@@ -23,15 +23,14 @@ def cycle_of(hours: Sequence[float], negligible: float) -> Cycle | None:
         return None
     typical = median(watched)
     levels = [math.log((peak or typical) + negligible) for peak in hours]
-
-    def difference(lag: int) -> float:
-        return math.dist(levels[lag:], levels[:-lag]) ** 2 / (len(levels) - lag)
-
-    anyway, daily = sum(map(difference, _OFF_BEAT_LAGS)) / len(_OFF_BEAT_LAGS), difference(_DAY)
+    anyway, daily = _off_beat_difference(levels), _difference(levels, _DAY)
     if anyway < _LEAST_VARIATION:
         return None
-    if len(levels) >= _HOURS_FOR_WEEKLY and difference(_WEEK) < _SIMILAR * min(daily, anyway):
-        return Cycle.WEEKLY
+    if len(levels) >= _HOURS_FOR_WEEKLY:
+        # In less than two weeks some weekdays have come only once. What happened then has not repeated.
+        again = levels[_WEEK:] if len(levels) < 2 * _WEEK else levels
+        if _difference(levels, _WEEK) < _SIMILAR * min(_off_beat_difference(again), _difference(again, _DAY)):
+            return Cycle.WEEKLY
     return Cycle.DAILY if daily < _SIMILAR * anyway else None
 
 
@@ -49,3 +48,11 @@ def expected_peak(hours: Sequence[float], cycle: Cycle | None, ahead: int) -> fl
 def same_hour(hours: Sequence[float], ahead: int) -> Sequence[float]:
     """The peaks at that time of day, on each of the last seven days."""
     return hours[ahead - _DAY :: -_DAY][:7]
+
+
+def _difference(levels: Sequence[float], lag: int) -> float:
+    return math.dist(levels[lag:], levels[:-lag]) ** 2 / (len(levels) - lag)
+
+
+def _off_beat_difference(levels: Sequence[float]) -> float:
+    return sum(_difference(levels, lag) for lag in _OFF_BEAT_LAGS) / len(_OFF_BEAT_LAGS)

@@ -44,6 +44,8 @@ class Forecaster:
         self.outlook = Outlook()
         self._awake = self._quarter_hour = 0.0
         self._new_level = math.inf
+        # The slots that the last sample came after. Where samples are rare, a bound has to last that long.
+        self._stride = 1
         self._parts: _Parts = (0, 0, 0, 0, 0)
         self._promised: deque[_Parts] = deque(maxlen=HORIZON_SLOTS)
 
@@ -55,7 +57,7 @@ class Forecaster:
         if slot > series.slot or not series.slots:
             if series.slots:
                 self._check()
-            before = series.slot
+            before, self._stride = series.slot, slot - series.slot
             if series.open(slot, amount):
                 self._review(slot // _CYCLE_CHECK_SLOTS != before // _CYCLE_CHECK_SLOTS)
         elif amount > series.slots[-1]:
@@ -120,7 +122,8 @@ class Forecaster:
         slots = series.slots
         latest, hour_peak = slots[-1], max(slots)
         self._quarter_hour = quarter_hour = max(slots[-HORIZON_SLOTS:])
-        reaches_next_hour = series.slot % SLOTS_IN_HOUR >= SLOTS_IN_HOUR - HORIZON_SLOTS
+        left_of_hour = SLOTS_IN_HOUR - series.slot % SLOTS_IN_HOUR
+        reaches_next_hour = left_of_hour <= HORIZON_SLOTS or left_of_hour <= self._stride
         margin = (
             weights.margin * latest
             + weights.quarter_hour * (quarter_hour - latest)

@@ -111,6 +111,7 @@ class History:
             self.signatures[resource].cover(past.signatures[resource])
         if self.seen - past.seen <= _STALE_SECONDS:
             self.observed_seconds = max(self.observed_seconds, past.observed_seconds)
+        self.seen = max(self.seen, past.seen)
         self.first_seen = min(filter(None, (self.first_seen, past.first_seen)), default=None)
 
     def _signature_peak(self, resource: Resource, started: float, warmup: float) -> float | Reason:

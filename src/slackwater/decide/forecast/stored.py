@@ -41,9 +41,7 @@ def unpack(stored: StoredContainer, now: float) -> History:
     history.observed_seconds = stored.observed_seconds
     history.first_seen, history.seen = stored.first_seen.timestamp(), stored.seen.timestamp()
     history.oom_killed = stored.oom_killed.timestamp() if stored.oom_killed else None
-    latest = max(history.seen, *(each.slot * SLOT_SECONDS for each in stored.resources.values()))
-    if max(latest, history.oom_killed or 0) > now + _CLOCK_SKEW_SECONDS:
-        raise ValueError("it is dated in the future")
+    _check_dates(stored, now)
     for resource, each in stored.resources.items():
         forecaster = history.forecasters[resource]
         series = forecaster.series
@@ -54,6 +52,8 @@ def unpack(stored: StoredContainer, now: float) -> History:
             stored.observed_seconds and not series.slots
         ):
             raise ValueError("it has fewer peaks than the time that it claims")
+        if series.slots and not 1 <= series.slots[-1] <= series.hour_peak:
+            raise ValueError("its peaks contradict each other")
         forecaster.cycle, forecaster.doubted = each.cycle, each.doubted
         forecaster.checks.extend(map(int, each.checks))
         forecaster.refresh(find_cycle=False)
@@ -62,6 +62,21 @@ def unpack(stored: StoredContainer, now: float) -> History:
             for run in each.runs
         ]
     return history
+
+
+def _check_dates(stored: StoredContainer, now: float) -> None:
+    """The checksum does not cover them."""
+    dates = [stored.first_seen, stored.seen, stored.oom_killed]
+    dates += (date for each in stored.resources.values() for r in each.runs for date in (r.started, r.seen))
+    times = [date.timestamp() for date in dates if date]
+    times += (each.slot * SLOT_SECONDS for each in stored.resources.values())
+    if max(times) > now + _CLOCK_SKEW_SECONDS:
+        raise ValueError("it is dated in the future")
+    if min(times) < 0 or stored.observed_seconds > now + _CLOCK_SKEW_SECONDS:
+        raise ValueError("it begins before 1970")
+    # Every sample has a memory figure. Peaks that are dated too early would be dropped as old.
+    if stored.resources[Resource.MEMORY].slot < stored.seen.timestamp() // SLOT_SECONDS:
+        raise ValueError("its peaks end before its last sample")
 
 
 def _pack_series(forecaster: Forecaster, signature: Signature) -> StoredSeries:
