@@ -76,6 +76,29 @@ class Tree:
             self.file(path, name).parent.mkdir(parents=True, exist_ok=True)
             self.file(path, name).write_text(f"{content}\n")
 
+    def put_troubles(
+        self,
+        path: str,
+        periods: int = 0,
+        throttled: int = 0,
+        cpu_stall: float = 0,
+        memory_stall: float = 0,
+        oom_kills: int = 0,
+    ) -> None:
+        """Counters since the cgroup began. Stalls are in seconds, and v1 has none."""
+        stat = self.file(path, "cpu.stat")
+        usage = f"{stat.read_text().splitlines()[0]}\n" if self.v2 else ""
+        stat.write_text(f"{usage}nr_periods {periods}\nnr_throttled {throttled}\n")
+        if not self.v2:
+            control = f"oom_kill_disable 0\nunder_oom 0\noom_kill {oom_kills}\n"
+            self.file(path, "memory.oom_control").write_text(control)
+            return
+        self.file(path, "memory.events").write_text(f"oom 9\noom_kill {oom_kills}\noom_group_kill 0\n")
+        averages = "avg10=0.00 avg60=0.00 avg300=0.00"
+        for name, seconds in (("cpu.pressure", cpu_stall), ("memory.pressure", memory_stall)):
+            lines = f"some {averages} total={round(seconds * 1e6)}\nfull {averages} total=0\n"
+            self.file(path, name).write_text(lines)
+
     def cpu_limit(self, path: str) -> int | None:
         """In millicores."""
         quota = self.file(path, "cpu.max" if self.v2 else "cpu.cfs_quota_us").read_text().split()[0]

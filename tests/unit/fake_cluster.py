@@ -2,18 +2,21 @@
 
 import asyncio
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import orjson
 
 from slackwater.api.base import Condition, Json
+from slackwater.api.config import ConfigStatus
 from slackwater.api.flashjob import FlashJobStatus
 from slackwater.api.ledger import LedgerSpec
 from slackwater.api.policy import Decision, PolicyStatus
 from slackwater.api.quantities import parse_amount
-from slackwater.decide.cluster import Meta
+from slackwater.decide.cluster import Meta, Snapshot
 from slackwater.decide.plan import Plan, plan
 from slackwater.kube.client import ApiError
+from slackwater.operator.backfill import Backfill
 from slackwater.operator.events import Events
 from slackwater.operator.executor import Executor
 from slackwater.operator.view import View
@@ -70,15 +73,26 @@ class FakeCluster:
         self._stores = {source.path.rpartition("/")[2]: source.store for source in sources}
         for (plural, _), body in self._objects.items():
             self._stores[plural].put(body)
+        self._backfill: Backfill | None = None
         self._executor = Executor(self._view, Writes(self, self._view), _KeptEvents(self.events), OWN_IMAGE)
 
     def plan(self) -> Plan:
-        return plan(self._view.snapshot(self.now, self._executor.refusals()))
+        return plan(self.snapshot())
+
+    def snapshot(self) -> Snapshot:
+        problem = self._backfill.problem if self._backfill else ""
+        return self._view.snapshot(self.now, self._executor.refusals(), problem)
+
+    def backfill(self, credentials: Path) -> "FakeCluster":
+        """One look at the Prometheus that the configuration names."""
+        self._backfill = self._backfill or Backfill(self._view.histories, credentials)
+        asyncio.run(self._backfill.fill(self._view.settings.history.prometheus, self.now))
+        return self
 
     def reconcile(self) -> list[str]:
         """One pass. Gives the targets that it wrote to, in order."""
         before = len(self.writes)
-        snapshot = self._view.snapshot(self.now, self._executor.refusals())
+        snapshot = self.snapshot()
         asyncio.run(self._executor.carry_out(plan(snapshot), snapshot))
         return [write.target for write in self.writes[before:]]
 
@@ -123,7 +137,13 @@ class FakeCluster:
 
     def admit_resize(self, name: str) -> "FakeCluster":
         body = self.get(f"pods/{name}")
-        return self.add(body | {"status": a.running_status(name, body["spec"])})
+        for key in ("containers", "initContainers"):
+            stated = {each["name"]: each.get("resources", {}) for each in body["spec"].get(key, ())}
+            for each in body["status"].get(f"{key[:-1]}Statuses", ()):
+                resources = stated[each["name"]]
+                each |= {"resources": resources, "allocatedResources": resources.get("requests", {})}
+        body["status"].pop("conditions", None)
+        return self.add(body)
 
     def hold_resize(self, name: str, reason: str = "Deferred") -> "FakeCluster":
         pending = {"type": "PodResizePending", "status": "True", "reason": reason, "message": "no room"}
@@ -142,6 +162,18 @@ class FakeCluster:
         phase = "Failed" if exit_code else "Succeeded"
         return self.edit(f"pods/{name}", status={"phase": phase, "containerStatuses": states, **status})
 
+    def oom_kill(self, name: str = "web", *, comes_back: bool = True) -> "FakeCluster":
+        """Of its first container."""
+        first, *others = self.get(f"pods/{name}")["status"]["containerStatuses"]
+        ended = {"reason": "OOMKilled", "exitCode": 137, "finishedAt": timestamp(self.now)}
+        running, waiting = {"startedAt": timestamp(self.now)}, {"reason": "CrashLoopBackOff"}
+        first |= {
+            "state": {"running": running} if comes_back else {"waiting": waiting},
+            "lastState": {"terminated": ended},
+            "restartCount": first.get("restartCount", 0) + 1,
+        }
+        return self.edit(f"pods/{name}", status={"containerStatuses": [first, *others]})
+
     # The agent
 
     def report(self, node: str = NODE, **status: object) -> "FakeCluster":
@@ -156,12 +188,13 @@ class FakeCluster:
         memory: str = "16Mi",
         container: str = "",
         history: float = DAY,
+        **fields: object,
     ) -> "FakeCluster":
-        """Idle by default, and for every container unless one is named."""
+        """Idle by default, and for every container unless one is named. `fields` stay until they are None."""
         spec = self._objects["pods", pod]["spec"]
         peak = {"cpu": parse_amount("cpu", cpu), "memory": parse_amount("memory", memory)}
         names = [container] if container else [each["name"] for each in a.all_containers(spec)]
-        usage = {name: {"peak": peak, "historySeconds": history} for name in names}
+        usage = {name: {"peak": peak, "historySeconds": history, **fields} for name in names}
         return self.report(spec["nodeName"], usage={uid_of(pod): usage})
 
     def measure_card(
@@ -195,6 +228,13 @@ class FakeCluster:
 
     def job(self, name: str = "sweep") -> FlashJobStatus:
         return FlashJobStatus.model_validate(self._objects["flashjobs", name]["status"])
+
+    def config(self) -> ConfigStatus:
+        return ConfigStatus.model_validate(self._objects["reclamationconfigs", "default"]["status"])
+
+    def evicted(self) -> list[str]:
+        """The pods whose eviction was asked for."""
+        return [write.body["metadata"]["name"] for write in self.written_to("/eviction")]
 
     def written_to(self, suffix: str) -> list[Write]:
         return [write for write in self.writes if write.target.endswith(suffix)]
@@ -271,10 +311,10 @@ class FakeCluster:
         self._stores[plural].put(body)
 
 
-def condition(status: PolicyStatus | FlashJobStatus, kind: str) -> Condition:
+def condition(status: PolicyStatus | FlashJobStatus | ConfigStatus, kind: str) -> Condition:
     (found,) = (each for each in status.conditions if each.type == kind)
     return found
 
 
-def gist(status: PolicyStatus | FlashJobStatus, kind: str) -> tuple[bool, str]:
+def gist(status: PolicyStatus | FlashJobStatus | ConfigStatus, kind: str) -> tuple[bool, str]:
     return condition(status, kind).status == "True", condition(status, kind).reason

@@ -33,16 +33,12 @@ def block(cluster, name="web", reason="Deferred") -> FakeCluster:
     return cluster.measure(name, cpu="1").settle().hold_resize(name, reason).settle()
 
 
-def evicted(cluster) -> list[str]:
-    return [write.body["metadata"]["name"] for write in cluster.written_to("/eviction")]
-
-
 def test_by_default_a_blocked_pod_waits_and_is_reported_until_it_has_grown():
     cluster = shrunk()
     add_filler(cluster, "1900m")
     block(cluster).wait(3600).settle()
     assert "shop/web" in condition(cluster.policy(), "GrowthBlocked").message
-    assert (evicted(cluster), cluster.events.count(("web", "GrowthBlocked"))) == ([], 1)
+    assert (cluster.evicted(), cluster.events.count(("web", "GrowthBlocked"))) == ([], 1)
     cluster.delete("pods/filler").admit_resize("web").settle()
     assert gist(cluster.policy(), "GrowthBlocked") == (False, "NotBlocked")
 
@@ -58,7 +54,7 @@ def test_flash_jobs_stay_when_a_neighbours_slack_is_enough():
     cluster = shrunk("Evict", a.pod(labels=OPTED_IN), a.pod("neighbour", labels=OPTED_IN))
     cluster.measure("neighbour", cpu="500m").settle().measure("neighbour").settle()
     add_job(cluster, "sweep", "800m")
-    assert (block(cluster).job().phase, evicted(cluster)) == ("Running", [])
+    assert (block(cluster).job().phase, cluster.evicted()) == ("Running", [])
 
 
 def test_as_few_flash_jobs_as_needed_make_room_newest_first_and_nothing_is_evicted():
@@ -67,7 +63,7 @@ def test_as_few_flash_jobs_as_needed_make_room_newest_first_and_nothing_is_evict
     add_job(cluster, "new", "900m")
     block(cluster).wait(3600).settle()
     assert (cluster.job("old").phase, cluster.job("new").phase) == ("Running", "Suspending")
-    assert (gist(cluster.job("new"), "Running"), evicted(cluster)) == ((False, "OwnerNeedsRoom"), [])
+    assert (gist(cluster.job("new"), "Running"), cluster.evicted()) == ((False, "OwnerNeedsRoom"), [])
 
 
 def test_a_job_that_is_leaving_anyway_spares_the_others():
@@ -97,21 +93,21 @@ def test_room_is_made_for_a_pod_that_has_opted_out():
 def test_evict_is_the_last_resort_after_a_wait():
     cluster = shrunk("Evict")
     add_filler(cluster, "1900m")
-    assert evicted(block(cluster)) == []
-    assert evicted(cluster.wait(60).settle()) == ["web"]
+    assert block(cluster).evicted() == []
+    assert cluster.wait(60).settle().evicted() == ["web"]
 
 
 def test_a_pod_that_nothing_would_replace_is_not_evicted():
     cluster = shrunk("Evict", a.pod(labels=OPTED_IN))
     add_filler(cluster, "1900m")
-    assert evicted(block(cluster).wait(60).settle()) == []
+    assert block(cluster).wait(60).settle().evicted() == []
 
 
 def test_blocked_pods_are_evicted_one_at_a_time():
     owners = [a.pod(name, labels=OPTED_IN, controller="ReplicaSet/web-1") for name in ("web", "twin")]
     cluster = shrunk("Evict", *owners)
     add_filler(cluster, "1800m")
-    assert len(evicted(block(block(cluster), "twin").wait(60).settle())) == 1
+    assert len(block(block(cluster), "twin").wait(60).settle().evicted()) == 1
 
 
 def test_a_disruption_budget_protects_an_owner():
@@ -119,5 +115,5 @@ def test_a_disruption_budget_protects_an_owner():
     add_filler(cluster, "1900m")
     cluster.failing = {"pods/web/eviction": 429}
     block(cluster).wait(60).settle()
-    assert evicted(cluster)
+    assert cluster.evicted()
     assert "deletionTimestamp" not in cluster.get("pods/web")["metadata"]

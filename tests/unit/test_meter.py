@@ -22,6 +22,7 @@ class Node:
         self.tree, self.history_file = Tree(directory / "cgroup"), directory / "history.json"
         self.path = self.tree.container(a.container_id("web"))
         self.now = self.cpu_seconds = 0.0
+        self.pod, self.owner = POD, OWNER
         self.tree.put(self.path)
         self.start_agent()
 
@@ -31,7 +32,7 @@ class Node:
         self.first = self.sample()
 
     def sample(self) -> Measurement:
-        return self.meter.sample([(POD, OWNER)], self.now, a.NOW + self.now)
+        return self.meter.sample([(self.pod, self.owner)], self.now, a.NOW + self.now)
 
     def run(self, seconds, millicores=0, memory=MIB, step=1) -> Measurement:
         self.tree.file(self.path, "memory.current").write_text(str(memory))
@@ -124,3 +125,65 @@ def test_a_start_up_spike_of_cpu_is_not_a_peak_but_a_later_one_is(node):
     node.run(WARMUP // 2, millicores=900)
     assert usage(node.run(WARMUP)).peak["cpu"] == 1
     assert usage(node.run(5, millicores=900)).peak["cpu"] >= 900
+
+
+def start_anew(node, *, ready=True, inherits=False, **fields) -> None:
+    """The container starts now, under the default warm-up."""
+    body = a.pod(metadata={"uid": UID}, **fields)
+    body["status"] = a.running_status("web", body["spec"], since=a.NOW + node.now)
+    body["status"]["containerStatuses"][0]["ready"] = ready
+    grants = {"main": GRANTS["main"] | {"inherits": inherits}}
+    node.pod = parse.pod(body)
+    node.owner = Owner(pod="shop/web", strategy="Balanced", warmup_seconds=a.DAY, containers=grants)
+
+
+@pytest.mark.parametrize(("inherits", "room"), [(True, 740), (False, 0)])
+def test_a_pod_that_inherits_a_history_lends_what_it_does_not_use_from_its_first_second(node, inherits, room):
+    start_anew(node, inherits=inherits)
+    assert node.run(1, millicores=200).room["cpu"] == room
+
+
+@pytest.mark.parametrize(("ready", "lasts"), [(True, 120), (False, 600)])
+def test_a_start_up_lasts_longer_for_a_container_that_is_not_ready(node, ready, lasts):
+    start_anew(node, ready=ready, inherits=True)
+    during = usage(node.run(lasts - 10, millicores=900, memory=200 * MIB, step=10))
+    assert (during.starting, during.peak["cpu"], during.peak["memory"] >= 200 * MIB) == (True, 1, True)
+    after = usage(node.run(10, millicores=100, step=10))
+    assert not after.starting
+    assert 100 <= after.mean_cpu <= 105
+
+
+@pytest.mark.xfail(strict=True, reason="a Job's first two minutes are left out like a server's start-up")
+def test_the_work_of_a_short_job_is_not_reported_as_idleness(node):
+    start_anew(node, inherits=True, controller="Job/report")
+    assert usage(node.run(60, millicores=900, step=10)).latest("cpu") >= 900
+
+
+def test_the_mean_covers_five_minutes_and_the_latest_peak_one(node):
+    node.run(300, step=5)
+    node.run(60, millicores=1000, memory=500 * MIB, step=5)
+    later = usage(node.run(120, step=5))
+    assert 190 <= later.mean_cpu <= 215
+    assert later.minute_peak == {"cpu": 1, "memory": MIB}
+    assert usage(node.run(200, step=5)).mean_cpu == 1
+
+
+def troubled(node, seconds, **totals) -> Usage:
+    node.now += seconds
+    node.tree.put_troubles(node.path, **totals)
+    return usage(node.sample())
+
+
+def test_strain_and_kills_are_reported(node):
+    node.run(2 * WARMUP)
+    reported = troubled(node, 5, periods=50, throttled=50, oom_kills=1)
+    assert (reported.strain, reported.oom_killed.timestamp()) == ({"cpu": "Throttled"}, a.NOW + node.now)
+
+
+@pytest.mark.xfail(strict=True, reason="strain is not saved, and the next agent reports before it can tell")
+def test_the_next_agent_does_not_report_a_throttled_container_as_calm(node):
+    node.run(2 * WARMUP)
+    troubled(node, 5, periods=50, throttled=50)
+    node.histories.save()
+    node.start_agent()
+    assert troubled(node, 1, periods=60, throttled=60).strain
