@@ -117,6 +117,15 @@ class TestOomLoops:
         cluster.admits_resizes = False
         assert (out_of_memory(killed(cluster, times=3)), cluster.evicted()) == ((True, "OOMKilled"), [])
 
+    def test_nor_do_kills_from_before_it_was_given_back_make_one(self):
+        cluster = sized(policy=EVICTS).wait(20).oom_kill().wait(20).oom_kill().settle()
+        assert (requests(cluster)[1], cluster.evicted()) == (1024, [])
+
+    def test_nor_does_a_single_kill(self):
+        cluster = use(sized(policy=EVICTS), mib=1000).settle()
+        assert requests(cluster)[1] == 1024
+        assert (out_of_memory(killed(cluster)), cluster.evicted()) == ((True, "OOMKilled"), [])
+
     def test_a_pod_whose_memory_was_never_resized_is_not_evicted(self):
         cluster = sized(
             policy=a.merged(EVICTS, {"spec": {"containers": [{"name": "main", "min": {"memory": "1Gi"}}]}})
