@@ -3,6 +3,7 @@
 Linux starts a child's peak memory at its parent's, so this file runs as a small process between the two.
 """
 
+import contextlib
 import json
 import resource
 import subprocess
@@ -26,13 +27,29 @@ def measure(command: list[str | Path], output: Path) -> Cost:
     return Cost(*json.loads(ended.stdout))
 
 
+def _peaks_kib(pid: int) -> dict[int, int]:
+    """Of a process and its workers. Their sum errs high, since the peaks need not coincide."""
+    peaks = {}
+    with contextlib.suppress(OSError, IndexError):
+        peaks[pid] = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+        for children in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in children.read_text().split():
+                peaks |= _peaks_kib(int(child))
+    return peaks
+
+
 def _run(output: str, *command: str) -> int:
     with Path(output).open("wb") as file:
         began = time.monotonic()
-        code = subprocess.run(command, stdout=file).returncode
+        process, peaks = subprocess.Popen(command, stdout=file), {}
+        while (code := process.poll()) is None:
+            peaks |= _peaks_kib(process.pid)
+            time.sleep(0.05)
         wall = time.monotonic() - began
     used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    print(json.dumps(Cost(wall, used.ru_utime + used.ru_stime, used.ru_maxrss / 1024)))
+    print(
+        json.dumps(Cost(wall, used.ru_utime + used.ru_stime, max(used.ru_maxrss, sum(peaks.values())) / 1024))
+    )
     return code
 
 

@@ -277,7 +277,7 @@ spec:
                         minimum: 0
                         type: integer
                       starting:
-                        description: It is starting up, and its CPU is left out of these figures.
+                        description: It is starting up. Unless it is a Job's, its CPU is left out of these figures.
                         type: boolean
                       strain:
                         additionalProperties:

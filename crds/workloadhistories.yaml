@@ -74,6 +74,9 @@ spec:
                       description: When one last ran out of memory.
                       format: date-time
                       type: string
+                    lost:
+                      description: Whether this takes the place of a history that was damaged or deleted.
+                      type: boolean
                     resources:
                       additionalProperties:
                         description: One resource. Packed peaks are 32-bit little-endian floats in base64, oldest
@@ -107,6 +110,11 @@ spec:
                           doubted:
                             description: 'After drift: for how many more slots the forecast has to be right.'
                             maximum: 12
+                            minimum: 0
+                            type: integer
+                          wary:
+                            description: 'After repeated misses: for how many more slots the day''s peak is kept.'
+                            maximum: 100000
                             minimum: 0
                             type: integer
                           runs:

@@ -111,6 +111,7 @@ def test_a_whole_cycle_writes_no_template_spec_annotation_or_finalizer(api, clus
         ("reclamationpolicies", "status"),
         ("nodeledgers", None),
         ("nodeledgers", "status"),
+        ("workloadhistories", None),
         ("events", None),
     }
     for metadata in (each["metadata"] for each in watched):

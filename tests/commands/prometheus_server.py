@@ -56,13 +56,22 @@ def build_blocks(openmetrics: str, directory: Path) -> Path:
 
 @contextmanager
 def serving(
-    blocks: Path, directory: Path, *, host: str = "127.0.0.1", flags: Sequence[str] = ()
+    blocks: Path,
+    directory: Path,
+    *,
+    host: str = "127.0.0.1",
+    flags: Sequence[str] = (),
+    within: Sequence[str] = (),
 ) -> Iterator[str]:
-    """Gives HOST:PORT. The server works on a copy of the blocks, and keeps its log, in `directory`."""
+    """Gives HOST:PORT. The server works on a copy of the blocks, and keeps its log, in `directory`.
+
+    `within` is a command that runs it, such as one that enters a network namespace.
+    """
     shutil.copytree(blocks, directory / "data")
     config, log = directory / "prometheus.yaml", directory / "prometheus.log"
     config.write_text("{}")
     command = [
+        *within,
         program("prometheus"),
         f"--config.file={config}",
         f"--storage.tsdb.path={directory / 'data'}",

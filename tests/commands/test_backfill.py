@@ -107,7 +107,6 @@ def test_a_cron_jobs_first_watched_run_is_sized_by_its_earlier_ones(url, tmp_pat
     assert requests(cluster) == pytest.approx((1.3 * 250, 1.3 * 200), abs=2)
 
 
-@pytest.mark.xfail(strict=True, reason="only containers that were measured by then get their past")
 def test_a_container_that_starts_after_its_sidecar_gets_its_past_too(url, tmp_path):
     cluster = FakeCluster(config(url), a.resizing(), revision(), replica(init=(a.sidecar(),))).settle()
     use(cluster, container="proxy").settle().backfill(tmp_path)

@@ -15,8 +15,11 @@ from tests.harness.waiting import eventually
 
 SYSTEM = "slackwater-system"
 _VERSIONS = {
-    **dict.fromkeys(["ReclamationPolicy", "ReclamationConfig", "FlashJob", "NodeLedger"], API_VERSION),
+    **dict.fromkeys(
+        ["ReclamationPolicy", "ReclamationConfig", "FlashJob", "NodeLedger", "WorkloadHistory"], API_VERSION
+    ),
     **dict.fromkeys(["Deployment", "DaemonSet"], "apps/v1"),
+    "Job": "batch/v1",
 }
 _NOWHERE = "slackwater.dev/stopped-by-a-test"
 
@@ -80,6 +83,13 @@ class Api:
             self.delete("ReclamationConfig", "default")
             for own in earlier:
                 self.create(objects.config(**own))
+
+    def await_config_reason(self, condition_type, reason):
+        def reached():
+            found = condition(self.get("ReclamationConfig", "default"), condition_type)
+            return found["reason"] == reason and found
+
+        return eventually(reached, f"{condition_type} of the configuration has the reason {reason}")
 
     @contextmanager
     def operator_stopped(self):

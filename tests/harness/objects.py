@@ -48,8 +48,8 @@ def borrower(name, node, millicores, memory, command=IDLE, **more):
     return pod(name, node, container(command=command, limits={CPU: millicores, MEMORY: memory}), **more)
 
 
-def deployment(name, node, *containers):
-    template = {"metadata": {"labels": {"app": name}}, "spec": pod_spec(node, *containers)}
+def deployment(name, node, *containers, **more):
+    template = {"metadata": {"labels": {"app": name}}, "spec": pod_spec(node, *containers, **more)}
     spec = {"replicas": 1, "selector": {"matchLabels": {"app": name}}, "template": template}
     return {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": spec}
 

@@ -24,7 +24,7 @@ def new_space(api, prefix, labels=None):
         yield space
     finally:
         # Quicker than waiting for the namespace controller.
-        for kind in ("FlashJob", "Deployment", "Pod", "ReclamationPolicy"):
+        for kind in ("FlashJob", "Deployment", "Job", "Pod", "ReclamationPolicy"):
             for each in api.list(kind, name):
                 space.delete(kind, each["metadata"]["name"])
         api.delete("Namespace", name)

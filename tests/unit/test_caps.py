@@ -73,9 +73,6 @@ class TestResizes:
     def test_it_holds_wherever_the_operator_dies(self, writes):
         assert len(shrunk(die_after(spread(resizesPerMinute=2), writes).settle())) == 2
 
-    @pytest.mark.xfail(
-        strict=True, reason="a shrink that is on record passes uncounted, however old the record"
-    )
     def test_shrinks_that_failed_for_minutes_do_not_all_happen_at_once(self):
         cluster = spread(resizesPerMinute=2)
         cluster.failing = {"pods/": 500}
@@ -85,7 +82,6 @@ class TestResizes:
         cluster.restart_operator()
         assert len(shrunk(cluster.settle())) <= 2
 
-    @pytest.mark.xfail(strict=True, reason="a ledger is kept for its evictions, but not for its resizes")
     def test_it_holds_when_a_node_is_deleted(self):
         cluster = spread(resizesPerMinute=2).settle()
         cluster.delete(f"pods/{PODS[0]}").delete(f"nodes/{PODS[0]}").settle()
@@ -139,12 +135,11 @@ class TestEvictions:
         cluster.reconcile()
         assert cluster.evicted() == []
 
-    @pytest.mark.xfail(strict=True, reason="a refused eviction renews its record, and so its place, for ever")
     def test_a_pod_that_a_disruption_budget_protects_does_not_hold_up_the_others(self):
         cluster = blocked(evictionsPerHour=1)
         cluster.failing = {f"pods/{PODS[0]}/eviction": 429}
-        for _ in range(6):
-            cluster.wait(HOUR / 2).reconcile()
+        for _ in range(10):
+            cluster.wait(30).reconcile()
         assert gone(cluster)
 
     def test_borrowers_neither_wait_nor_count(self):

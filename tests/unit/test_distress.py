@@ -87,11 +87,9 @@ class TestOomKills:
         assert not out_of_memory(cluster.wait(60).settle())[0]
         assert requests(cluster)[1] < 1024
 
-    @pytest.mark.xfail(strict=True, reason="the condition is drawn only from resources that the policy takes")
     def test_a_policy_that_leaves_memory_alone_does_not_deny_a_kill(self):
         assert out_of_memory(killed(sized(policy=a.resizing()))) != (False, "NoOOMKill")
 
-    @pytest.mark.xfail(strict=True, reason="the kill's time is cut to now, so it is news in every pass")
     def test_a_kill_on_a_node_whose_clock_is_ahead_is_saved_once(self):
         cluster = use(sized(), oomKilled=timestamp(NOW + 600)).wait(5).settle()
         assert cluster.wait(5).reconcile() == []
@@ -109,7 +107,7 @@ class TestOomLoops:
         assert killed(cluster).evicted() == ["web"]
         assert ("web", "OOMLoop") in cluster.events
         use(cluster.delete("pods/web").add(replica("next")).settle(), "next").settle()
-        killed(cluster, "next", times=3).wait(2 * HOUR).settle()
+        killed(killed(cluster, "next", times=3).wait(2 * HOUR), "next").settle()
         assert (out_of_memory(cluster), cluster.evicted()) == ((True, "OOMLoop"), ["web"])
 
     def test_it_is_no_loop_while_the_kubelet_has_not_given_the_memory_back(self):
@@ -142,7 +140,6 @@ class TestOomLoops:
         assert "RateCapped" in condition(cluster.policy(), "OutOfMemory").message
         assert cluster.evicted() == []
 
-    @pytest.mark.xfail(strict=True, reason="a loop lasts until the container has run for a whole warm-up")
     def test_a_pod_that_has_since_run_for_hours_is_not_evicted(self):
         cluster = killed(sized(a.config(rateCaps={"evictionsPerHour": 0}), policy=EVICTS), times=2)
         assert cluster.wait(6 * HOUR).add(a.config()).settle().evicted() == []

@@ -95,7 +95,7 @@ def test_pods_and_nodes_gain_no_finalizer_and_no_annotation():
 def test_a_ledger_outlives_its_node_until_its_pods_are_gone():
     cluster = FakeCluster(a.pod(), a.resizing()).measure().settle().delete(f"nodes/{NODE}").settle()
     assert cluster.names("nodeledgers") == [NODE]
-    assert cluster.delete("pods/web").settle().names("nodeledgers") == []
+    assert cluster.delete("pods/web").wait(62).settle().names("nodeledgers") == []
 
 
 @pytest.mark.parametrize(("own_grace", "given"), [(3600, 10), (3, 3), (0, 1)])

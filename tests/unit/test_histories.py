@@ -108,7 +108,6 @@ class TestUnusable:
         cluster.restart_operator()
         assert requests(cluster.settle()) == OWN
 
-    @pytest.mark.xfail(strict=True, reason="the pod's own short peak stands in for the lost history")
     def test_nor_does_its_loss_shrink_a_pod_that_is_warm_by_itself(self):
         cluster = use(deployed(history=stored(past(memory=weekly_peak, days=3))), history=DAY).settle()
         before = cluster.request(resource="memory")
@@ -156,7 +155,6 @@ class TestForgetting:
         assert cluster.wait(kept).settle().names("workloadhistories")
         assert not cluster.wait(gone - kept).settle().names("workloadhistories")
 
-    @pytest.mark.xfail(strict=True, reason="expiry goes by the last report, although the pod is still there")
     def test_a_bare_pod_keeps_its_history_while_its_agent_is_away(self):
         cluster = use(FakeCluster(a.pod(age=2 * DAY), stored(workload=SOLO), a.resizing()).settle()).settle()
         assert cluster.wait(2 * HOUR, agent_reports=False).settle().names("workloadhistories")
@@ -190,9 +188,7 @@ class TestFailingWrites:
         "refused",
         [
             1,
-            pytest.param(
-                6, marks=pytest.mark.xfail(strict=True, reason="a full pass forgets later backoffs")
-            ),
+            6,
         ],
     )
     def test_they_do_not_starve_the_others(self, cluster, refused):
@@ -200,7 +196,6 @@ class TestFailingWrites:
         use(cluster.add(revision(), replica()))
         assert any(path_of(WEB) in cluster.wait(2).reconcile() for _ in range(60))
 
-    @pytest.mark.xfail(strict=True, reason="a history that was never stored is retried for 45 days")
     def test_they_end_with_their_namespace(self, cluster):
         self.add_refused(cluster, 1)
         cluster.delete("pods/db0").wait(DAY).reconcile()

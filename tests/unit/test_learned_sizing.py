@@ -145,7 +145,7 @@ class TestBarePods:
 
     @pytest.mark.parametrize(
         "pause",
-        [10, pytest.param(0, marks=pytest.mark.xfail(strict=True, reason="it is told by whole seconds"))],
+        [10, 0],
     )
     def test_a_pod_that_takes_anothers_name_does_not_take_its_history(self, pause):
         cluster = self.measured(a.pod(age=2 * DAY), stored(workload=self.SOLO))

@@ -22,13 +22,13 @@ class Node:
         self.tree, self.history_file = Tree(directory / "cgroup"), directory / "history.json"
         self.path = self.tree.container(a.container_id("web"))
         self.now = self.cpu_seconds = 0.0
-        self.pod, self.owner = POD, OWNER
+        self.pod, self.owner, self.reported = POD, OWNER, None
         self.tree.put(self.path)
         self.start_agent()
 
     def start_agent(self) -> None:
         self.histories = Histories(self.history_file)
-        self.meter = Meter(Cgroups(self.tree.root), self.histories)
+        self.meter = Meter(Cgroups(self.tree.root), self.histories, lambda *_: self.reported)
         self.first = self.sample()
 
     def sample(self) -> Measurement:
@@ -153,7 +153,6 @@ def test_a_start_up_lasts_longer_for_a_container_that_is_not_ready(node, ready, 
     assert 100 <= after.mean_cpu <= 105
 
 
-@pytest.mark.xfail(strict=True, reason="a Job's first two minutes are left out like a server's start-up")
 def test_the_work_of_a_short_job_is_not_reported_as_idleness(node):
     start_anew(node, inherits=True, controller="Job/report")
     assert usage(node.run(60, millicores=900, step=10)).latest("cpu") >= 900
@@ -180,10 +179,8 @@ def test_strain_and_kills_are_reported(node):
     assert (reported.strain, reported.oom_killed.timestamp()) == ({"cpu": "Throttled"}, a.NOW + node.now)
 
 
-@pytest.mark.xfail(strict=True, reason="strain is not saved, and the next agent reports before it can tell")
 def test_the_next_agent_does_not_report_a_throttled_container_as_calm(node):
     node.run(2 * WARMUP)
-    troubled(node, 5, periods=50, throttled=50)
-    node.histories.save()
+    node.reported = troubled(node, 5, periods=50, throttled=50)
     node.start_agent()
     assert troubled(node, 1, periods=60, throttled=60).strain

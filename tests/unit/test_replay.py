@@ -103,6 +103,14 @@ def test_a_repeating_load_is_short_no_more_than_under_vpa(shape, step):
         assert ours[resource].request < ours[resource].owner_request / 3
 
 
+def test_memory_peaks_that_keep_coming_out_of_any_cycle_are_soon_kept():
+    age = ages(5)
+    levels = shapes.between(age % (5 * HOUR), 0, HOUR, 6)
+    _, memory = in_force(service(age, levels))
+    assert (levels > memory).sum() <= 3
+    assert memory[age > DAY].mean() < 8
+
+
 def test_a_bolder_strategy_reserves_less_and_is_short_more_often():
     age = ages(4)
     trace = service(age, noisy(shapes.daily_wave(age), 0.25))

@@ -48,7 +48,7 @@ class Agent:
         self._histories = Histories(_STATE / "history.json")
         self._journal = Journal(_STATE / "journal.json", view.changed.set)
         images, parking = Images(_STATE), Parking(self._journal)
-        self._meter = Meter(self._cgroups, self._histories)
+        self._meter = Meter(self._cgroups, self._histories, view.reported)
         self._borrowers = Borrowers(self._cgroups)
         self._runs = Runs(self._journal, images, Steps(self._journal, images, parking), tasks)
         self._cards = Cards(view, _DEVICE_PLUGINS, self._histories)

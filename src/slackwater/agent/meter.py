@@ -1,7 +1,7 @@
 """Measures owners' CPU and memory."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from slackwater.agent.cgroups import Cgroup, Cgroups
@@ -14,6 +14,7 @@ from slackwater.decide.cluster import Container, Pod
 from slackwater.decide.forecast.series import SLOT_SECONDS
 from slackwater.decide.peaks import round_up, window_of
 from slackwater.decide.takeback import room_lent
+from slackwater.decide.workloads import run_started
 
 SAMPLE_SECONDS = 1
 # A CPU peak is the mean of this many samples, so that one probe or `kubectl exec` does not set it.
@@ -30,8 +31,8 @@ _Counter = tuple[float, float]
 
 
 class _Tap:
-    def __init__(self, cgroup: Cgroup) -> None:
-        self.cgroup, self.strain = cgroup, Strain(cgroup)
+    def __init__(self, cgroup: Cgroup, reported: Usage | None) -> None:
+        self.cgroup, self.strain = cgroup, Strain(cgroup, reported.strain if reported else None)
         self.counters: deque[_Counter] = deque(maxlen=_CPU_PEAK_SAMPLES + 1)
         self.sparse_counters: deque[_Counter] = deque(maxlen=SLOT_SECONDS // _MEAN_STEP_SECONDS + 1)
 
@@ -59,7 +60,11 @@ class Measurement:
 
 
 class Meter:
-    def __init__(self, cgroups: Cgroups, histories: Histories) -> None:
+    def __init__(
+        self, cgroups: Cgroups, histories: Histories, reported: Callable[[str, str], Usage | None]
+    ) -> None:
+        """`reported` gives what the ledger says of a pod's container."""
+        self._reported = reported
         self._cgroups = cgroups
         self._histories = histories
         self._taps: dict[str, _Tap] = {}
@@ -75,7 +80,9 @@ class Meter:
             for container in pod.long_running:
                 tap = taps.get(container.id) or self._new_tap(pod, container)
                 starting = self._is_starting(pod, owner, container, clock)
-                if tap and (use := self._read(tap, pod, container, now, starting=starting)):
+                # For a Job, start-up is part of the work, and a short one has nothing else.
+                skips_cpu = starting and run_started(pod, container) is None
+                if tap and (use := self._read(tap, pod, container, now, skips_cpu=skips_cpu)):
                     usage = self._usage(tap, pod, owner, container, now, clock, starting=starting)
                     measurement.usage.setdefault(pod.uid, {})[container.name] = usage
                     uses[pod.uid, container.name] = (now, use)
@@ -92,10 +99,10 @@ class Meter:
     def _new_tap(self, pod: Pod, container: Container) -> _Tap | None:
         of_pod = self._cgroups.pod(pod.uid, pod.qos) if container.running else None
         cgroup = of_pod.container(container.id) if of_pod else None
-        return _Tap(cgroup) if cgroup else None
+        return _Tap(cgroup, self._reported(pod.uid, container.name)) if cgroup else None
 
     def _read(
-        self, tap: _Tap, pod: Pod, container: Container, now: float, *, starting: bool
+        self, tap: _Tap, pod: Pod, container: Container, now: float, *, skips_cpu: bool
     ) -> dict[Resource, int] | None:
         """Adds a sample to the history, and gives the use right now."""
         try:
@@ -109,13 +116,13 @@ class Meter:
         elapsed = now - tap.counters[-2][0]
         use = {Resource.CPU: round(tap.millicores_since(tap.counters[-2])), Resource.MEMORY: memory}
         for resource, amount in (
-            (Resource.CPU, 0 if starting else tap.millicores_since(tap.counters[0])),
+            (Resource.CPU, 0 if skips_cpu else tap.millicores_since(tap.counters[0])),
             (Resource.MEMORY, memory),
         ):
             self._histories.add(
                 pod.uid, container.name, resource, resource=resource, amount=amount, elapsed=elapsed
             )
-        if starting:
+        if skips_cpu:
             tap.forget_past()
         return use
 

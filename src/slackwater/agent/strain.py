@@ -1,5 +1,7 @@
 """Watches one container's cgroup for throttling, stalls and OOM kills."""
 
+from collections.abc import Mapping
+
 from slackwater.agent.cgroups import Cgroup, Troubles
 from slackwater.api.names import Resource
 from slackwater.api.reasons import Reason
@@ -10,8 +12,9 @@ _WINDOW_SECONDS = 5
 
 
 class Strain:
-    def __init__(self, cgroup: Cgroup) -> None:
-        self._cgroup = cgroup
+    def __init__(self, cgroup: Cgroup, reported: Mapping[Resource, Reason] | None = None) -> None:
+        """`reported` is the last word on this container, perhaps an earlier agent's. It holds anew."""
+        self._cgroup, self._reported = cgroup, reported or {}
         self._before: tuple[float, Troubles] | None = None
         self._until: dict[Resource, tuple[Reason, float]] = {}
         self.oom_killed: float | None = None
@@ -19,20 +22,24 @@ class Strain:
     def look(self, now: float, clock: float, warmup: float, *, starting: bool) -> dict[Resource, Reason]:
         """`now` is monotonic, and `clock` the time of day."""
         if self._before is None or now - self._before[0] >= _WINDOW_SECONDS:
-            after = self._cgroup.troubles()
+            after, found = self._cgroup.troubles(), self._reported
             if self._before:
-                self._compare(after, now, clock, strain_lasts(0 if starting else warmup), starting)
+                then, before = self._before
+                found = _strains(before, after, now - then, starting=starting)
+                if after.oom_kills > before.oom_kills:
+                    self.oom_killed = clock
+            until = now + strain_lasts(0 if starting else warmup)
+            self._until |= {resource: (reason, until) for resource, reason in found.items()}
             self._before = now, after
         return {resource: reason for resource, (reason, until) in self._until.items() if now < until}
 
-    def _compare(self, after: Troubles, now: float, clock: float, lasts: float, starting: bool) -> None:
-        then, before = self._before or (now, after)
-        if after.oom_kills > before.oom_kills:
-            self.oom_killed = clock
-        periods = after.periods - before.periods, after.throttled - before.throttled
-        for resource in Resource:
-            stalled = (after.stalled_seconds[resource] - before.stalled_seconds[resource]) / (now - then)
-            reason = strain_of(resource, stalled, *(periods if resource == Resource.CPU else ()))
-            # A start-up spike may run into the limit, and no request would change that.
-            if reason and not (starting and reason == Reason.THROTTLED):
-                self._until[resource] = reason, now + lasts
+
+def _strains(before: Troubles, after: Troubles, seconds: float, *, starting: bool) -> dict[Resource, Reason]:
+    found, periods = {}, (after.periods - before.periods, after.throttled - before.throttled)
+    for resource in Resource:
+        stalled = (after.stalled_seconds[resource] - before.stalled_seconds[resource]) / seconds
+        reason = strain_of(resource, stalled, *(periods if resource == Resource.CPU else ()))
+        # A start-up spike may run into the limit, and no request would change that.
+        if reason and not (starting and reason == Reason.THROTTLED):
+            found[resource] = reason
+    return found

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from slackwater.api import crds
-from slackwater.api.ledger import LedgerSpec, Owner
+from slackwater.api.ledger import LedgerSpec, Owner, Usage
 from slackwater.decide.cluster import Ledger, Pod
 from slackwater.kube import parse
 from slackwater.kube.client import path_of
@@ -39,6 +39,10 @@ class View:
         if self.ledger and self.ledger.spec:
             self._grants = self.ledger.spec
         return self._grants
+
+    def reported(self, pod_uid: str, container: str) -> Usage | None:
+        status = self.ledger.status if self.ledger else None
+        return status.usage.get(pod_uid, {}).get(container) if status else None
 
     def pods(self) -> dict[str, Pod]:
         return {pod.uid: pod for pod in self._pods}

@@ -46,6 +46,8 @@ class StoredSeries(Model):
     """For each of the last day's forecasts: under how many strategies use went above it."""
     doubted: Annotated[int, Field(ge=0, le=12)] = 0
     """After drift: for how many more slots the forecast has to be right."""
+    wary: Annotated[int, Field(ge=0, le=100_000)] = 0
+    """After repeated misses: for how many more slots the day's peak is kept."""
     runs: Annotated[tuple[StoredRun, ...], Field(max_length=28)] = ()
     """The latest runs, for a Job."""
 
@@ -61,6 +63,8 @@ class StoredContainer(Model):
     """When they were last measured."""
     oom_killed: Time | None = None
     """When one last ran out of memory."""
+    lost: bool = False
+    """Whether this takes the place of a history that was damaged or deleted."""
     resources: dict[Resource, StoredSeries]
     """Their use."""
     checksum: int

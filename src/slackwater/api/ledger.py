@@ -139,7 +139,7 @@ class Usage(Model):
     mean_cpu: Amount | None = None
     """The mean of the last five minutes, rounded up."""
     starting: bool = False
-    """It is starting up, and its CPU is left out of these figures."""
+    """It is starting up. Unless it is a Job's, its CPU is left out of these figures."""
     strain: dict[Resource, Reason] = Field(default_factory=dict)
     """Where it has lately been throttled or stalled."""
     oom_killed: Time | None = None

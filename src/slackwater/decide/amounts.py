@@ -15,7 +15,7 @@ _UNIT = {Resource.CPU: 1, Resource.MEMORY: MIB}
 _SMALLEST_CHANGE = 0.1
 # A learned forecast moves with every sample. A shrink has to be this share of the current request, plus
 # this share of the original one.
-_DEAD_BAND = {Resource.CPU: (0.23, 0.0), Resource.MEMORY: (0.18, 0.035)}
+_DEAD_BAND = {Resource.CPU: (0.23, 0.0), Resource.MEMORY: (0.17, 0.03)}
 
 
 def kept_share(original: float, strategy: Strategy) -> int:

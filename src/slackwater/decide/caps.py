@@ -7,13 +7,13 @@ from datetime import datetime
 from slackwater.api.base import at
 from slackwater.api.ledger import LedgerSpec
 from slackwater.api.reasons import Reason
-from slackwater.decide.cluster import Snapshot
+from slackwater.decide.cluster import Pod, Snapshot
 from slackwater.decide.sizing import Sizing
 
 # A second more, since times are stored in whole seconds.
 _MINUTE, _HOUR = 61, 3601
-# An eviction that is refused is tried again under the same record for this long.
-_RETRY_SECONDS = 60
+# A refused eviction is tried for this long. Then it leaves its place to others until the second time is up.
+_RETRY_SECONDS, _NEXT_TURN_SECONDS = 60, 300
 
 
 class Allowance:
@@ -24,7 +24,12 @@ class Allowance:
         grants, caps = [snapshot.grants(node) for node in snapshot.ledgers], snapshot.settings.rate_caps
         self._resizes = caps.resizes_per_minute - sum(len(_within(g.resizes, _MINUTE, now)) for g in grants)
         self._evictions = caps.evictions_per_hour
-        self._evicted = {uid for each in grants for uid in recent_evictions(each, now)}
+        self._evicted = {
+            uid
+            for each in grants
+            for uid, time in _recent_evictions(each, now).items()
+            if _within([time], _RETRY_SECONDS + _MINUTE, now) or _has_left(snapshot.pod_by_uid.get(uid))
+        }
 
     def admit(self, sizing: Sizing) -> Sizing:
         """Growth uses the allowance up, but never waits for it."""
@@ -48,15 +53,26 @@ class Allowance:
 
     def evict(self, pod_uid: str, before: LedgerSpec) -> Mapping[str, datetime] | None:
         """The node's records with this eviction among them, or None if it has to wait."""
-        if len(self._evicted - {pod_uid}) >= self._evictions:
+        before_now = [before.evictions[pod_uid]] if pod_uid in before.evictions else []
+        is_trying = _within(before_now, _RETRY_SECONDS, self._now)
+        has_tried = not is_trying and _within(before_now, _NEXT_TURN_SECONDS, self._now)
+        if has_tried or len(self._evicted - {pod_uid}) >= self._evictions:
             return None
         self._evicted.add(pod_uid)
-        if pod_uid in before.evictions and _within([before.evictions[pod_uid]], _RETRY_SECONDS, self._now):
+        if is_trying:
             return before.evictions
-        return {**recent_evictions(before, self._now), pod_uid: at(self._now)}
+        return {**_recent_evictions(before, self._now), pod_uid: at(self._now)}
 
 
-def recent_evictions(grants: LedgerSpec, now: float) -> dict[str, datetime]:
+def still_counts(grants: LedgerSpec, now: float) -> bool:
+    return bool(_within(grants.resizes, _MINUTE, now) or _recent_evictions(grants, now))
+
+
+def _has_left(pod: Pod | None) -> bool:
+    return pod is None or pod.meta.deleting or pod.ended
+
+
+def _recent_evictions(grants: LedgerSpec, now: float) -> dict[str, datetime]:
     return {u: time for u, time in grants.evictions.items() if _within([time], _HOUR + _RETRY_SECONDS, now)}
 
 

@@ -58,11 +58,6 @@ class WorkloadId:
     name: str
 
     @property
-    def is_passing(self) -> bool:
-        """Nothing takes the place of such a workload's pods once they are done."""
-        return self.kind in ("Pod", "Job")
-
-    @property
     def object_name(self) -> str:
         """Of its WorkloadHistory. The hash tells apart what the readable part cannot."""
         whole = f"{self.kind}/{self.name}"

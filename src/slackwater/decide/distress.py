@@ -14,6 +14,8 @@ _STALLED_SHARE = {Resource.CPU: 0.2, Resource.MEMORY: 0.1}
 _STRAIN_SECONDS = 3600
 _OOM_SECONDS = 86400
 _LOOP_RESTARTS = 2
+# Twice the kubelet's longest wait between two starts.
+_LOOP_SECONDS = 600
 
 
 def strain_of(
@@ -57,7 +59,7 @@ def distress(
 def is_oom_loop(container: Container, original: int, resized_at: float, warmup: float, now: float) -> bool:
     """It has had its own request since before its latest kill, and that kill was not its first end."""
     return (
-        _still_dying(container, warmup, now)
+        _still_dying(container, min(warmup, _LOOP_SECONDS), now)
         and container.restarts >= _LOOP_RESTARTS
         and min(container.requests.get(Resource.MEMORY, 0), container.admitted(Resource.MEMORY)) >= original
         and (container.oom_killed or 0) > resized_at

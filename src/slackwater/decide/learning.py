@@ -12,6 +12,7 @@ from slackwater.decide.workloads import run_started, workload_of
 
 # Stored peaks have seven digits.
 _ROUNDING = 1.001
+_LAG_SECONDS = 180
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,10 +27,10 @@ def readings(snapshot: Snapshot) -> Iterator[Reading]:
     """Only of owners: an agent's word on another node's pod, or on one that is opted out, is not taken."""
     for node in snapshot.ledgers:
         report, owners = snapshot.fresh_report(node), snapshot.grants(node).owners
-        for pod in snapshot.active_pods_on[node] if report else ():
-            of_pod = report.usage.get(pod.uid) if report and pod.uid in owners else None
-            for container in pod.long_running if of_pod else ():
-                usage = of_pod.get(container.name) if of_pod else None
+        usages = report.usage if report else {}
+        for pod in snapshot.active_pods_on[node]:
+            for container in pod.long_running if pod.uid in owners else ():
+                usage = usages.get(pod.uid, {}).get(container.name)
                 if usage and len(usage.peak) == len(Resource):
                     yield Reading(workload_of(pod, snapshot), pod, container, usage)
 
@@ -47,8 +48,14 @@ def learn(history: History, of_replicas: list[Reading], now: float) -> None:
         for usage in usages
     )
     history.add(now, now - history.seen if 0 < now - history.seen <= STALE_SECONDS else 0, cpu, memory)
+    # An agent counts start-up towards the warm-up. Once a pod is warm, its successor should be too.
+    warm_after = max(usage.history_seconds for usage in usages)
+    if cpu is not None and not history.lost and 0 < warm_after - history.observed_seconds <= _LAG_SECONDS:
+        history.observed_seconds = warm_after
     for reading in of_replicas:
-        if (started := run_started(reading.pod, reading.container)) is not None:
+        started = run_started(reading.pod, reading.container)
+        # Its node's clock may be far ahead.
+        if started is not None and started < now + STALE_SECONDS:
             history.add_run(started, now, *map(reading.usage.latest, Resource))
 
 
@@ -58,5 +65,7 @@ def oom_kills(snapshot: Snapshot) -> Iterator[tuple[WorkloadId, str, float]]:
         report = snapshot.report(pod.node)
         of_pod = report.usage.get(pod.uid, {}) if report else {}
         for container in pod.long_running:
-            if killed := last_oom_kill(container, of_pod.get(container.name)) or pod.evicted_for_memory:
-                yield workload_of(pod, snapshot), container.name, min(killed, snapshot.now)
+            killed = last_oom_kill(container, of_pod.get(container.name)) or pod.evicted_for_memory
+            # If its node's clock is ahead, it is taken in when its time has come.
+            if killed and killed <= snapshot.now:
+                yield workload_of(pod, snapshot), container.name, killed

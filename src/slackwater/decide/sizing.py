@@ -70,10 +70,13 @@ class Sizing:
     refusal: str = ""
     # It is due to be evicted, and the cluster's cap does not allow that yet.
     eviction_waits: bool = False
+    # Its last resize was asked for over a minute ago, so one that is still to be made counts again.
+    lapsed: bool = False
 
     @property
     def asks_anew(self) -> bool:
-        return any(request.asks_anew for request in self.requests)
+        retries = self.lapsed and not self.refusal
+        return any(change.asks_anew or retries for change in self.changes)
 
     @property
     def changes(self) -> tuple[Request, ...]:
@@ -126,7 +129,8 @@ def size_pod(
         requests = [_sized(request, pod, terms, snapshot, holds, wait=wait) for request in measured]
     if pod.meta.deleting:
         requests = [replace(request, target=request.current) for request in requests]
-    sizing = Sizing(pod, terms, tuple(requests), resized_at)
+    lapsed = resized_at is not None and snapshot.now - resized_at >= _IN_FLIGHT_SECONDS
+    sizing = Sizing(pod, terms, tuple(requests), resized_at, lapsed=lapsed)
     refusal = snapshot.refusals.get(pod.uid, "")
     return _refused(sizing, refusal) if refusal and sizing.changes else sizing
 

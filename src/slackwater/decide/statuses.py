@@ -67,7 +67,7 @@ def policy_status(
             no_card if GPU_MEMORY in spec.lend.resources else Reason.DISABLED,
         ),
         _blocked(sizings),
-        _out_of_memory((sizing, request) for sizing, request, _ in rows),
+        _out_of_memory(sizing for sizing in sizings if not sizing.pod.meta.deleting),
     ]
     decisions = [
         *(_gpu_decision(lender) for lender in lenders),
@@ -172,7 +172,8 @@ def _blocked(sizings: Sequence[Sizing]) -> Finding:
     return Finding("GrowthBlocked", True, Reason.GROWTH_BLOCKED, f"{len(blocked)} cannot grow back: {named}")
 
 
-def _out_of_memory(rows: Iterable[tuple[Sizing, Request]]) -> Finding:
+def _out_of_memory(sizings: Iterable[Sizing]) -> Finding:
+    rows = ((sizing, request) for sizing in sizings for request in sizing.requests)
     of_doubt = grouped(rows, lambda row: row[1].need.doubt)
     for reason in (Reason.OOM_LOOP, Reason.OOM_KILLED):
         if names := sorted(_named(sizing, request.container.name) for sizing, request in of_doubt[reason]):

@@ -18,9 +18,9 @@ class Margins:
 
 
 MARGINS = {
-    Strategy.CONSERVATIVE: Margins(2.5, 1.5, 0.25, 0.25, 6 * 3600),
+    Strategy.CONSERVATIVE: Margins(2.0, 1.5, 0.25, 0.25, 6 * 3600),
     Strategy.BALANCED: Margins(1.0, 1.3, 0.10, 0.15, 3600),
-    Strategy.AGGRESSIVE: Margins(0.4, 1.15, 0.05, 0.10, 300),
+    Strategy.AGGRESSIVE: Margins(0.6, 1.15, 0.05, 0.10, 300),
 }
 
 

@@ -26,7 +26,9 @@ log = logging.getLogger(__name__)
 CREDENTIALS = Path("/etc/slackwater/prometheus")
 _LOOK_SECONDS = 2
 # Reading a namespace is heavy work for Prometheus, so workloads that turn up later wait for company.
-_NAMESPACE_SECONDS, _RETRY_SECONDS = 900, 60
+_NAMESPACE_SECONDS = 900
+# The wait after a failure doubles up to that.
+_RETRY_SECONDS = 60
 
 
 class Backfill:
@@ -35,6 +37,7 @@ class Backfill:
         self._settings: PrometheusSettings | None = None
         self._due: dict[str, float] = {}
         self._problems: dict[str, str] = {}
+        self._retry_seconds = _RETRY_SECONDS
 
     @property
     def problem(self) -> str:
@@ -53,10 +56,13 @@ class Backfill:
         self._problems = {
             namespace: text for namespace, text in self._problems.items() if namespace in waiting
         }
+        if not self._problems:
+            self._retry_seconds = _RETRY_SECONDS
         namespaces = sorted(waiting.keys() - self._due.keys())
         if settings is None or not namespaces:
             return
-        self._due |= dict.fromkeys(namespaces, now + _RETRY_SECONDS)
+        self._due |= dict.fromkeys(namespaces, now + self._retry_seconds)
+        self._retry_seconds = min(2 * self._retry_seconds, _NAMESPACE_SECONDS)
         try:
             await self._read(settings, {namespace: waiting[namespace] for namespace in namespaces}, now)
         except (PrometheusError, OSError) as error:
@@ -85,6 +91,9 @@ class Backfill:
                     self._fail([found.namespace], f"{found.namespace}: {problem}")
                     continue
                 of_workload = grouped(found.containers.items(), lambda item: item[0][0])
+                if found.untraced and not any(of_workload[each] for each in wanted[found.namespace]):
+                    self._fail([found.namespace], f"{found.namespace}: {min(found.untraced)} is missing")
+                    continue
                 for workload in wanted[found.namespace]:
                     usages = {name: usage for (_, name), usage in of_workload[workload]}
                     self._histories.add_past(workload, await asyncio.to_thread(_learned, usages))

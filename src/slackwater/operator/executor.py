@@ -5,7 +5,6 @@ import logging
 import math
 from collections.abc import Coroutine, Iterable
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from slackwater.api import crds
@@ -15,8 +14,8 @@ from slackwater.api.ledger import LedgerSpec
 from slackwater.api.policy import PolicyStatus
 from slackwater.api.quantities import parse_duration
 from slackwater.api.reasons import Reason
-from slackwater.decide.caps import recent_evictions
-from slackwater.decide.cluster import Custom, Node, Pod, Snapshot
+from slackwater.decide.caps import still_counts
+from slackwater.decide.cluster import Custom, Node, Pod, Snapshot, WorkloadId
 from slackwater.decide.flash import JobPlan
 from slackwater.decide.flash_pod import build_pod
 from slackwater.decide.node_plan import NodePlan
@@ -77,8 +76,8 @@ class Executor:
 
     async def _node(self, plan: NodePlan, spec: LedgerSpec, snapshot: Snapshot) -> None:
         name, ledger, node = plan.name, snapshot.ledgers.get(plan.name), snapshot.nodes.get(plan.name)
-        # An eviction still counts towards the cap after its node is gone.
-        if node is None and not snapshot.active_pods_on[name] and not recent_evictions(spec, snapshot.now):
+        # What happened on a node counts towards the caps after it is gone.
+        if node is None and not snapshot.active_pods_on[name] and not still_counts(spec, snapshot.now):
             await self._attempts.write("ledger", name, partial(self._writes.delete_ledger, name))
             return
         on_record = ledger is not None and bool(ledger.meta.uid) and ledger.spec == spec
@@ -99,10 +98,13 @@ class Executor:
         """A few in each pass, so that a backlog never delays the next decision."""
         histories = self._view.histories
         is_due, write = partial(self._attempts.is_due, "history"), partial(self._attempts.write, "history")
-        unsaved = (workload for workload in histories.to_save(now) if is_due(workload.path))
-        saves = map(histories.packed, islice(unsaved, _PARALLEL_WRITES))
-        await _each(write(save.workload.path, partial(self._writes.history, save, now)) for save in saves)
-        expired = islice((meta for meta in histories.to_delete(now) if is_due(meta.uid)), _PARALLEL_WRITES)
+
+        async def save(workload: WorkloadId) -> None:
+            await write(workload.path, partial(self._writes.history, histories.packed(workload), now))
+
+        unsaved = [workload for workload in histories.to_save(now) if is_due(workload.path)]
+        await _each(map(save, unsaved[:_PARALLEL_WRITES]))
+        expired = [meta for meta in histories.to_delete(now) if is_due(meta.uid)][:_PARALLEL_WRITES]
         await _each(write(meta.uid, partial(self._writes.delete_history, meta)) for meta in expired)
 
     async def _publish(self, node: Node, plan: NodePlan) -> bool:

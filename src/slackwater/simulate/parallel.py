@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 
 from slackwater.api.policy import Strategy
@@ -29,6 +30,8 @@ def replay_each(
         return
     try:
         yield from pool.map(one, workloads, chunksize=max(1, len(workloads) * 10_000 // samples))
+    except BrokenProcessPool:
+        raise ChildProcessError("a worker of the replay was killed, perhaps for lack of memory") from None
     finally:
         pool.shutdown(cancel_futures=True)
 

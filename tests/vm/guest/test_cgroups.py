@@ -2,11 +2,14 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
 
 from slackwater.agent.cgroups import Cgroups
+from slackwater.agent.strain import Strain
+from slackwater.api.reasons import Reason
 from slackwater.decide.cluster import Qos
 from slackwater.decide.takeback import SMALLEST_CPU
 from tests.testbed.steps import wait_until
@@ -151,6 +154,37 @@ def test_a_memory_limit_kills_whether_it_comes_before_or_after_the_growth(new_po
     assert container.exit_code() == -signal.SIGKILL
     assert counter(container.cgroup / "memory.events", "oom_kill") > 0
     assert int((pod.cgroup / "memory.max").read_text()) == 64 * MIB
+
+
+def test_throttling_stalls_and_oom_kills_are_told_apart(new_pod):
+    pod = new_pod()
+    busy = pod.start(*SPIN)
+    busy.await_line()
+    cgroup = cgroup_of(pod).container(busy.id)
+
+    def becomes(reason):
+        strain = Strain(cgroup)
+        wait_until(
+            lambda: strain.look(time.monotonic(), time.time(), 0, starting=False).get("cpu") == reason,
+            f"the container is {reason}",
+        )
+
+    cgroup.limit_cpu(100)
+    becomes(Reason.THROTTLED)
+
+    cgroup.limit_cpu(8000)
+    rival = pod.start(*SPIN)
+    for each in (busy, rival):
+        os.sched_setaffinity(each.pid, {0})
+    becomes(Reason.UNDER_PRESSURE)
+    pod.kill()
+
+    parent = stepwise(other := new_pod(), "os.system('head -c 200M /dev/zero | tail')")
+    cgroup = cgroup_of(other).container(parent.id)
+    cgroup.limit_memory(64 * MIB)
+    assert cgroup.troubles().oom_kills == 0
+    take_step(parent)
+    assert cgroup.troubles().oom_kills == 1
 
 
 def test_a_signal_reaches_all_of_a_container_and_nothing_else(new_pod):

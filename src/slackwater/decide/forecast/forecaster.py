@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from itertools import islice
+from itertools import groupby, islice
 
 from slackwater.api.history import Cycle
 from slackwater.api.policy import Strategy
@@ -20,6 +20,8 @@ _CYCLE_CHECK_SLOTS = 12 * SLOTS_IN_HOUR
 _NEW_LEVEL = 1.3
 _OUT_OF_TURN = 2
 _DRIFT_MISSES = 11
+# Separate misses within a day.
+_WARY_MISSES = 3
 
 # A check's result is how many of these strategies had their bound broken.
 _BOLDEST_FIRST = sorted(Strategy, key=lambda strategy: MARGINS[strategy].caution)
@@ -41,6 +43,8 @@ class Forecaster:
         self.checks: deque[int] = deque(maxlen=CHECKED_SLOTS)
         # For how many more slots the forecast has to be right before it is trusted again.
         self.doubted = 0
+        # For how many more slots it keeps the day's peak, having missed such peaks too often.
+        self.wary = 0
         self.outlook = Outlook()
         self._awake = self._quarter_hour = 0.0
         self._new_level = math.inf
@@ -112,6 +116,18 @@ class Forecaster:
             self.doubted = SLOTS_IN_HOUR
         elif self.doubted and not missed:
             self.doubted -= 1
+        if missed and self.weights.wary_slots and self._keeps_missing():
+            self.wary = self.weights.wary_slots
+        elif self.wary:
+            self.wary -= 1
+
+    def _keeps_missing(self) -> bool:
+        """Peaks that no cycle foretells, though the day's peak would have covered them."""
+        covered = self._quarter_hour <= self.outlook.day_peak * (1 + self.weights.margin)
+        runs = groupby(broken >= _BALANCED_BROKEN for broken in self.checks)
+        # A jump that even the latest bound did not foresee breaks every bound whose horizon it is in.
+        jumps = sum(missed and len(list(run)) >= HORIZON_SLOTS for missed, run in runs)
+        return covered and jumps >= _WARY_MISSES
 
     def _has_drifted(self) -> bool:
         misses = sum(broken >= _BALANCED_BROKEN for broken in islice(reversed(self.checks), SLOTS_IN_HOUR))
@@ -144,7 +160,8 @@ class Forecaster:
             spikes = weights.spikes * (peak - usual)
             headroom += spikes if spikes < weights.most_for_spikes else weights.most_for_spikes
         expected = outlook.expected[reaches_next_hour]
-        self._parts = latest, margin, hour_peak, expected if expected > outlook.low else outlook.low, headroom
+        floor = outlook.day_peak if self.wary and not self.cycle else outlook.low
+        self._parts = latest, margin, hour_peak, expected if expected > floor else floor, headroom
 
     def _bound(self, parts: _Parts, caution: float) -> float:
         latest, margin, hour_peak, sure, headroom = parts

@@ -46,6 +46,8 @@ class History:
         self.first_seen: float | None = None
         self.seen = 0.0
         self.oom_killed: float | None = None
+        # It takes the place of one that was damaged or deleted, which knew more than any pod's own peak.
+        self.lost = False
         self._cpu, self._memory = self.forecasters[Resource.CPU], self.forecasters[Resource.MEMORY]
 
     def add(self, time: float, covers: float, cpu: float | None, memory: float) -> None:
@@ -69,6 +71,8 @@ class History:
 
     def forecast(self, resource: Resource, question: Question) -> Forecast | Reason:
         margins = MARGINS[question.strategy]
+        if self.lost and self.observed_seconds < question.warmup and question.run_started is None:
+            return Reason.WARMING_UP
         if question.run_started is not None:
             peak = self._signature_peak(resource, question.run_started, question.warmup)
             if not isinstance(peak, Reason):
@@ -107,6 +111,7 @@ class History:
                 forecaster.series.cover(theirs.series)
                 forecaster.checks = max(forecaster.checks, theirs.checks, key=len)
                 forecaster.doubted = max(forecaster.doubted, theirs.doubted)
+                forecaster.wary = max(forecaster.wary, theirs.wary)
                 forecaster.refresh(find_cycle=True)
             self.signatures[resource].cover(past.signatures[resource])
         if self.seen - past.seen <= _STALE_SECONDS:

@@ -34,5 +34,5 @@ def landmarks_of(history: History) -> Landmarks:
         peaks += ((peak, peak * rise + noise) for peak, rise in zip(latest, _RISES, strict=True))
         # A run's last stages are saved with the next run's start, or by the routine save.
         runs = history.signatures[resource].runs
-        events += forecaster.doubted > 0, runs and (runs[-1].started, runs[-1].strayed)
+        events += forecaster.doubted > 0, forecaster.wary > 0, runs and (runs[-1].started, runs[-1].strayed)
     return Landmarks(tuple(peaks), history.observed_seconds, tuple(events))

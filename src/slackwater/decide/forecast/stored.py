@@ -26,6 +26,7 @@ def pack(history: History) -> StoredContainer:
         first_seen=at(history.first_seen or history.seen),
         seen=at(history.seen),
         oom_killed=None if history.oom_killed is None else at(history.oom_killed),
+        lost=history.lost,
         resources=resources,
         checksum=_checksum(resources.values()),
     )
@@ -38,7 +39,7 @@ def unpack(stored: StoredContainer, now: float) -> History:
     if stored.checksum != _checksum(stored.resources[r] for r in Resource):
         raise ValueError("the checksum does not match")
     history = History()
-    history.observed_seconds = stored.observed_seconds
+    history.observed_seconds, history.lost = stored.observed_seconds, stored.lost
     history.first_seen, history.seen = stored.first_seen.timestamp(), stored.seen.timestamp()
     history.oom_killed = stored.oom_killed.timestamp() if stored.oom_killed else None
     _check_dates(stored, now)
@@ -54,7 +55,7 @@ def unpack(stored: StoredContainer, now: float) -> History:
             raise ValueError("it has fewer peaks than the time that it claims")
         if series.slots and not 1 <= series.slots[-1] <= series.hour_peak:
             raise ValueError("its peaks contradict each other")
-        forecaster.cycle, forecaster.doubted = each.cycle, each.doubted
+        forecaster.cycle, forecaster.doubted, forecaster.wary = each.cycle, each.doubted, each.wary
         forecaster.checks.extend(map(int, each.checks))
         forecaster.refresh(find_cycle=False)
         history.signatures[resource].runs = [
@@ -88,6 +89,7 @@ def _pack_series(forecaster: Forecaster, signature: Signature) -> StoredSeries:
         cycle=forecaster.cycle,
         checks="".join(map(str, forecaster.checks)),
         doubted=forecaster.doubted,
+        wary=forecaster.wary,
         runs=tuple(
             StoredRun(started=at(r.started), seen=at(r.seen), peaks=_packed(r.peaks), strayed=r.strayed)
             for r in signature.runs

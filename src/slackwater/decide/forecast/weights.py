@@ -32,6 +32,9 @@ class Weights:
     spikes: float = 0
     most_for_spikes: float = 0
 
+    # For how long peaks that keep coming unforeseen are simply kept.
+    wary_slots: int = 0
+
 
 # Short of CPU, a container only slows down until its request follows, so CPU tracks use closely.
 WEIGHTS = {
@@ -49,5 +52,6 @@ WEIGHTS = {
         two_weeks=0.05,
         spikes=0.65,
         most_for_spikes=220 * MIB,
+        wary_slots=3 * 288,
     ),
 }
