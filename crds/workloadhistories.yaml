@@ -74,6 +74,10 @@ spec:
                       description: When one last ran out of memory.
                       format: date-time
                       type: string
+                    oomLooped:
+                      description: When one last did so again and again.
+                      format: date-time
+                      type: string
                     lost:
                       description: Whether this takes the place of a history that was damaged or deleted.
                       type: boolean

@@ -14,7 +14,6 @@ from slackwater.decide.forecast.stored import pack
 from tests.commands import cluster_series
 from tests.commands.prometheus_server import build_blocks, serving
 from tests.harness import objects
-from tests.harness.objects import CPU
 from tests.harness.waiting import eventually, throughout
 from tests.testbed.network import CONTROL_PLANE
 from tests.testbed.steps import run
@@ -65,7 +64,7 @@ def test_a_backfilled_history_ends_the_warm_up_and_outlasts_a_restart_and_a_roll
     past.deployment(space.name, "web", now - 3 * DAY, now - 60, use)
     blocks = build_blocks(past.text(), tmp_path)
     old = space.deploy(objects.deployment("web", node, objects.container(requests=SIZE)))
-    space.create(objects.policy(strategy="Balanced", warmup="24h", lend=objects.lending("cpu")))
+    space.create(objects.policy(strategy="Balanced", warmup="24h", lend=objects.lending()))
     space.await_decision(old, "lendReason", "WarmingUp")
 
     within = ["nsenter", f"--target={CONTROL_PLANE.pid}", "--net"]
@@ -79,24 +78,23 @@ def test_a_backfilled_history_ends_the_warm_up_and_outlasts_a_restart_and_a_roll
             "default",
             {"spec": {"history": {"prometheus": {"url": f"http://{address}"}}}},
         )
-        before = space.await_decision(old, "lendReason", "Lending")
+        space.await_decision(old, "lendReason", "Lending", "memory")
         api.await_config_reason("Backfill", "Backfilled")
-    assert before["kind"] == "Cyclic"
+    before = space.await_decision(old, "kind", "Cyclic")
     assert 200 < parse_amount("cpu", before["recommended"]) < 230
     eventually(lambda: api.list("WorkloadHistory", space.name)[0]["spec"]["backfilled"], "it is stored")
-    space.start(objects.borrower("borrower", node, 300, 0))
+    space.start(objects.borrower("borrower", node, 0, "300Mi"))
 
     with api.operator_stopped():
         api.patch("ReclamationPolicy", "policy", {"status": {"decisions": None}}, space.name, "/status")
-    assert space.await_decision(old, "lendReason", "Lending")["recommended"] == before["recommended"]
+    assert space.await_decision(old, "kind", "Cyclic")["recommended"] == before["recommended"]
 
     space.kubectl("set", "env", "deployment/web", "REVISION=2")
     (new,) = eventually(lambda: old not in (pods := space.pods("app=web")) and pods, "the rollout is done")
-    assert space.await_decision(new, "lendReason", "Lending")["recommended"] == before["recommended"]
-    eventually(
-        lambda: api.metric("agent", "slackwater_agent_room_cpu_cores", node) > 0.3, "the agent lends too"
-    )
-    assert api.published(node, CPU) > 500
+    assert space.await_decision(new, "lendReason", "StartingUp")["recommended"] == before["recommended"]
+    space.await_decision(new, "lendReason", "Lending", "memory")
+    room = "slackwater_agent_room_cpu_cores"
+    eventually(lambda: api.metric("agent", room, node) > 0.3, "the agent counts the new pod's room")
     assert space.get("Pod", "borrower")["status"]["phase"] == "Running"
 
 

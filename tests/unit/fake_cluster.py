@@ -166,6 +166,7 @@ class FakeCluster:
         """Of its first container."""
         first, *others = self.get(f"pods/{name}")["status"]["containerStatuses"]
         ended = {"reason": "OOMKilled", "exitCode": 137, "finishedAt": timestamp(self.now)}
+        ended |= first["state"].get("running", {"startedAt": timestamp(self.now)})
         running, waiting = {"startedAt": timestamp(self.now)}, {"reason": "CrashLoopBackOff"}
         first |= {
             "state": {"running": running} if comes_back else {"waiting": waiting},

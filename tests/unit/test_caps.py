@@ -142,6 +142,26 @@ class TestEvictions:
             cluster.wait(30).reconcile()
         assert gone(cluster)
 
+    def test_nor_one_on_its_own_node(self):
+        cluster = (
+            spread().settle().add(a.pod("twin", node=PODS[0], controller="Job/twin")).measure("twin").settle()
+        )
+        cluster.admits_resizes, cluster.failing = False, {f"pods/{PODS[0]}/eviction": 429}
+        cluster.add(a.pod("filler", a.container(cpu="1800m"), node=PODS[0], namespace="other"))
+        cluster.measure(PODS[0], cpu="1").measure("twin", cpu="1").reconcile()
+        cluster.hold_resize(PODS[0]).hold_resize("twin")
+        for _ in range(4):
+            cluster.wait(31).reconcile()
+        assert "deletionTimestamp" in cluster.get("pods/twin")["metadata"]
+
+    def test_a_full_resize_cap_does_not_put_an_eviction_before_a_neighbours_slack(self):
+        cluster = spread().settle().add(a.config(rateCaps={"resizesPerMinute": 0}))
+        cluster.add(a.pod("idle", a.container(cpu="1500m"), node=PODS[0])).measure("idle").settle()
+        cluster.admits_resizes = False
+        cluster.measure(PODS[0], cpu="1").reconcile()
+        cluster.hold_resize(PODS[0]).wait(31).reconcile()
+        assert (cluster.request("idle"), cluster.evicted()) == (150, [])
+
     def test_borrowers_neither_wait_nor_count(self):
         cluster = FakeCluster(a.borrower(cpu=100), a.config(rateCaps={"evictionsPerHour": 0}))
         cluster.report(evictions={a.uid_of("batch"): "OwnerNeedsCPU"}).settle()

@@ -107,7 +107,7 @@ class TestOomLoops:
         assert killed(cluster).evicted() == ["web"]
         assert ("web", "OOMLoop") in cluster.events
         use(cluster.delete("pods/web").add(replica("next")).settle(), "next").settle()
-        killed(killed(cluster, "next", times=3).wait(2 * HOUR), "next").settle()
+        killed(killed(cluster, "next", times=3).wait(2 * HOUR), "next", times=2)
         assert (out_of_memory(cluster), cluster.evicted()) == ((True, "OOMLoop"), ["web"])
 
     def test_it_is_no_loop_while_the_kubelet_has_not_given_the_memory_back(self):
@@ -118,6 +118,16 @@ class TestOomLoops:
     def test_nor_do_kills_from_before_it_was_given_back_make_one(self):
         cluster = sized(policy=EVICTS).wait(20).oom_kill().wait(20).oom_kill().settle()
         assert (requests(cluster)[1], cluster.evicted()) == (1024, [])
+
+    def test_nor_does_a_kill_after_a_long_run_whatever_restarts_came_before(self):
+        cluster = killed(sized(policy=EVICTS)).wait(7 * HOUR).settle()
+        assert (out_of_memory(killed(cluster)), cluster.evicted()) == ((True, "OOMKilled"), [])
+
+    def test_a_short_warm_up_does_not_let_the_successor_be_shrunk_into_the_same_loop(self):
+        cluster = killed(sized(policy=a.merged(EVICTS, {"spec": {"warmup": "1m"}})), times=3)
+        use(cluster.delete("pods/web").add(replica("next")).settle(), "next").settle()
+        assert requests(cluster.wait(23 * HOUR).settle(), "next")[1] == 1024
+        assert requests(cluster.wait(2 * HOUR).settle(), "next")[1] < 1024
 
     def test_nor_does_a_single_kill(self):
         cluster = use(sized(policy=EVICTS), mib=1000).settle()

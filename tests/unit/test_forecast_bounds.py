@@ -141,7 +141,7 @@ def test_a_request_grows_by_enough_to_be_worth_a_write():
 
 
 @pytest.mark.parametrize(
-    ("resource", "learned", "last_worth_it"), [(CPU, True, 770), (MEMORY, True, 750), (CPU, False, 900)]
+    ("resource", "learned", "last_worth_it"), [(CPU, True, 770), (MEMORY, True, 770), (CPU, False, 900)]
 )
 def test_a_request_shrinks_only_past_a_dead_band(resource, learned, last_worth_it):
     assert is_worth_shrinking(resource, last_worth_it - 1, 1000, 2000, learned=learned)

@@ -136,19 +136,29 @@ class TestForgetting:
         cluster = sized().delete(path_of()).settle()
         assert (requests(cluster), cluster.decision().resize_reason) == (OWN, "WarmingUp")
 
+    @pytest.mark.parametrize("absent", ["agent", "operator"])
+    def test_so_it_does_for_a_pod_that_is_warm_by_itself_whoever_was_away(self, absent):
+        cluster = use(sized(), history=DAY).settle()
+        if absent == "agent":
+            cluster.wait(60, agent_reports=False).delete(path_of()).settle().wait(10)
+        else:
+            cluster.delete(path_of()).restart_operator()
+        assert requests(cluster.settle()) == OWN
+
     def test_an_object_that_is_put_back_is_used(self):
-        cluster = sized().delete(path_of()).settle().delete(path_of())
+        cluster = sized().delete(path_of()).settle().wait(5).settle().delete(path_of())
         cluster.add(merged(stored(), {"metadata": {"uid": "from-a-backup"}})).wait(300).settle()
         assert requests(cluster) == requests(sized())
 
     @pytest.mark.parametrize(
         ("history", "kept", "gone"),
         [
-            (stored(), 44 * DAY, 45 * DAY),
+            (stored(past(days=2)), 44 * DAY, 45 * DAY),
+            (stored(past(days=0.1)), 2 * DAY, 4 * DAY),
             (stored(workload=SOLO), HOUR - 60, HOUR),
             (UNUSABLE["checksum"], HOUR - 60, HOUR),
         ],
-        ids=["deployment", "bare-pod", "damaged"],
+        ids=["deployment", "short-lived", "bare-pod", "damaged"],
     )
     def test_a_history_without_pods_expires(self, history, kept, gone):
         cluster = FakeCluster(history).settle()

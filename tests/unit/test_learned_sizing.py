@@ -72,10 +72,11 @@ class TestRollouts:
         cluster = sized(policy=policy).delete("pods/web").wait(10)
         return cluster.add(revision("web-2"), replica("next", "web-2", age=-10)).settle()
 
-    def test_a_new_pod_lends_at_once(self):
+    def test_a_new_pod_lends_memory_at_once_and_cpu_after_its_start_up(self):
         cluster = use(self.rolled_out(a.lending()), "next", cpu=1, starting=True).settle()
         assert cluster.grants().owners[uid_of("next")].containers["main"].inherits
-        assert 500 < cluster.published() < 800
+        assert (cluster.published(), cluster.published("memory") > 500 * MIB) == (0, True)
+        assert 500 < use(cluster, "next", starting=None).settle().published() < 800
 
     def test_it_is_shrunk_as_soon_as_it_has_started_up(self):
         cluster = use(self.rolled_out(a.resizing(resize=BOTH)), "next", cpu=1, starting=True).settle()
@@ -249,3 +250,45 @@ class TestNothingIsSoldTwice:
         kept = 2000 - cluster.published()
         cluster.add(a.borrower(cpu=600), LENDS_TOO).settle()
         assert kept + 600 <= cluster.request() + cluster.request("twin") < 1500
+
+
+class TestCalm:
+    """Reports come every 15 seconds, and their figures move all the time."""
+
+    def test_a_rising_mean_causes_one_resize_in_a_slot_but_a_jump_does_not_wait(self):
+        cluster = sized()
+        before = len(cluster.written_to("/resize"))
+        for mean in range(205, 296, 5):
+            use(cluster.wait(15), cpu=mean).reconcile()
+        assert len(cluster.written_to("/resize")) == before
+        use(cluster.wait(15), cpu=300).reconcile()
+        assert 300 < cluster.request() < 400
+        use(cluster.wait(15), cpu=700).reconcile()
+        assert cluster.request() > 700
+
+    def test_bursts_do_not_make_an_offer_flicker(self):
+        cluster, offers = sized(policy=a.lending()), []
+        for burst in [500, 200, 200, 200, 200, 200] * 6:
+            use(cluster.wait(15), minutePeak={"cpu": burst}, meanCpu=200).reconcile()
+            offers.append(cluster.published())
+        assert set(offers) == {350}
+
+
+@pytest.mark.parametrize(
+    ("strategy", "share"), [("Conservative", 0.5), ("Balanced", 0.5), ("Aggressive", 0.75)]
+)
+def test_a_small_idle_pod_lends_as_much_as_is_promised(strategy, share):
+    cluster = FakeCluster(
+        revision(),
+        replica("web", "web-1", a.container(memory="64Mi")),
+        stored(past(cpu=1, memory=4 * MIB)),
+        a.lending(strategy=strategy),
+    )
+    assert use(cluster.settle(), cpu=1, mib=4).settle().published("memory") >= share * 64 * MIB
+
+
+def test_a_standby_is_sized_by_its_own_peak_until_it_takes_over():
+    cluster = deployed(replica("standby"), history=stored(past(cpu=800)))
+    use(use(cluster, cpu=800, history=DAY), "standby", cpu=5, history=DAY).settle()
+    assert (cluster.request(), cluster.request("standby")) == (1000, 100)
+    assert use(cluster, "standby", cpu=800, history=DAY).settle().request("standby") > 800

@@ -27,9 +27,10 @@ class Watched:
 @pytest.mark.parametrize(
     ("troubles", "expected"),
     [
-        ({"periods": 50, "throttled": 13}, {"cpu": "Throttled"}),
-        ({"periods": 50, "throttled": 12}, {}),
-        ({"periods": 4, "throttled": 4}, {}),
+        ({"periods": 50, "throttled": 15}, {"cpu": "Throttled"}),
+        ({"periods": 50, "throttled": 14}, {}),
+        ({"periods": 100, "throttled": 24}, {}),
+        ({"periods": 7, "throttled": 7}, {}),
         ({"cpu_stall": 1}, {"cpu": "UnderPressure"}),
         ({"cpu_stall": 0.9}, {}),
         ({"periods": 50, "throttled": 50, "cpu_stall": 4}, {"cpu": "Throttled"}),
@@ -66,6 +67,16 @@ def test_strain_lasts_for_the_warm_up_and_at_most_an_hour(tmp_path, warmup, last
     watched = Watched(tmp_path, warmup=warmup)
     watched.run(cpu_stall=5)
     assert (watched.run(lasts - 1), watched.run(1)) == ({"cpu": "UnderPressure"}, {})
+
+
+def test_strain_that_returns_once_the_request_is_let_go_lasts_twice_as_long(tmp_path):
+    watched = Watched(tmp_path)
+    for lasts in (3600, 7200, 14400):
+        watched.run(cpu_stall=5)
+        assert (watched.run(lasts - 5), watched.run(5)) == ({"cpu": "UnderPressure"}, {})
+    watched.run(DAY)
+    watched.run(cpu_stall=5)
+    assert watched.run(3600) == {}
 
 
 def test_a_start_up_may_be_throttled_and_its_stalls_are_soon_forgotten(tmp_path):

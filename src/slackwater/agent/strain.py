@@ -1,5 +1,6 @@
 """Watches one container's cgroup for throttling, stalls and OOM kills."""
 
+import math
 from collections.abc import Mapping
 
 from slackwater.agent.cgroups import Cgroup, Troubles
@@ -9,6 +10,7 @@ from slackwater.decide.distress import strain_lasts, strain_of
 
 # Long enough that one probe or `kubectl exec` is no strain.
 _WINDOW_SECONDS = 5
+_MOST_TIMES = 24
 
 
 class Strain:
@@ -17,6 +19,7 @@ class Strain:
         self._cgroup, self._reported = cgroup, reported or {}
         self._before: tuple[float, Troubles] | None = None
         self._until: dict[Resource, tuple[Reason, float]] = {}
+        self._times: dict[Resource, int] = {}
         self.oom_killed: float | None = None
 
     def look(self, now: float, clock: float, warmup: float, *, starting: bool) -> dict[Resource, Reason]:
@@ -28,10 +31,18 @@ class Strain:
                 found = _strains(before, after, now - then, starting=starting)
                 if after.oom_kills > before.oom_kills:
                     self.oom_killed = clock
-            until = now + strain_lasts(0 if starting else warmup)
-            self._until |= {resource: (reason, until) for resource, reason in found.items()}
+            for resource, reason in found.items():
+                self._hold(resource, reason, now, strain_lasts(0 if starting else warmup))
             self._before = now, after
         return {resource: reason for resource, (reason, until) in self._until.items() if now < until}
+
+    def _hold(self, resource: Resource, reason: Reason, now: float, seconds: float) -> None:
+        """If it returns soon after the request was let go, the lower request may well be its cause."""
+        _, ended = self._until.get(resource, (reason, -math.inf))
+        if now >= ended:
+            doubled = min(2 * self._times.get(resource, 1), _MOST_TIMES)
+            self._times[resource] = doubled if now - ended < seconds else 1
+        self._until[resource] = reason, now + seconds * self._times[resource]
 
 
 def _strains(before: Troubles, after: Troubles, seconds: float, *, starting: bool) -> dict[Resource, Reason]:

@@ -63,6 +63,8 @@ class StoredContainer(Model):
     """When they were last measured."""
     oom_killed: Time | None = None
     """When one last ran out of memory."""
+    oom_looped: Time | None = None
+    """When one last did so again and again."""
     lost: bool = False
     """Whether this takes the place of a history that was damaged or deleted."""
     resources: dict[Resource, StoredSeries]

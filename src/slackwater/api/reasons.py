@@ -54,7 +54,7 @@ class Reason(StrEnum):
     RECOMMENDED = "Recommended", "The request could be lowered, and the policy only recommends."
     NO_SLACK = "NoSlack", "The forecast leaves too little to take."
     SHRINK_INTERVAL = "ShrinkInterval", "The pod was resized less than `resize.interval` ago."
-    STARTING_UP = "StartingUp", "A container of the pod is starting up, so nothing is shrunk yet."
+    STARTING_UP = "StartingUp", "A container is starting up: its pod is not shrunk, nor its CPU offered."
     RATE_CAPPED = "RateCapped", "It waits for room under the ReclamationConfig's `rateCaps`."
     SLACK_ON_LOAN = "SlackOnLoan", "Borrowers hold the slack, so it is not shrunk as well."
     NO_REQUEST = "NoRequest", "The container does not request this resource."

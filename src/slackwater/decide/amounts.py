@@ -44,7 +44,9 @@ def is_worth_shrinking(
 
 def kept_by_lender(need: int, forecaster: Forecaster, use: float, original: float, strategy: Strategy) -> int:
     """Under a learned forecast. A take-back costs more than a resize, so a lender looks an hour each way.
-    It also keeps what its agent does, which would otherwise send new borrowers away at once."""
+    It also keeps what its agent does, which would otherwise send new borrowers away at once. It does without
+    the fixed headroom, which is most of a small pod, since a loan can be taken back."""
+    need -= int(forecaster.weights.headroom * MARGINS[strategy].caution)
     return max(
         need, with_margin(max(use, forecaster.hour_around()), strategy, kept_share(original, strategy))
     )

@@ -31,11 +31,15 @@ class Allowance:
             if _within([time], _RETRY_SECONDS + _MINUTE, now) or _has_left(snapshot.pod_by_uid.get(uid))
         }
 
-    def admit(self, sizing: Sizing) -> Sizing:
-        """Growth uses the allowance up, but never waits for it."""
+    def admit(self, sizing: Sizing, *, room_is_short: bool) -> Sizing:
+        """Growth, and a shrink that makes room for it, use the allowance up but never wait for it."""
         if not sizing.asks_anew:
             return sizing
-        if self._resizes > 0 or any(change.target > change.current for change in sizing.changes):
+        if (
+            self._resizes > 0
+            or room_is_short
+            or any(change.target > change.current for change in sizing.changes)
+        ):
             self._resizes -= 1
             return sizing
         held = (
@@ -51,13 +55,14 @@ class Allowance:
         new = [at(self._now) for sizing in sizings if sizing.asks_anew]
         return (*_within(before.resizes, _MINUTE, self._now), *new) if new else before.resizes
 
-    def evict(self, pod_uid: str, before: LedgerSpec) -> Mapping[str, datetime] | None:
-        """The node's records with this eviction among them, or None if it has to wait."""
-        before_now = [before.evictions[pod_uid]] if pod_uid in before.evictions else []
-        is_trying = _within(before_now, _RETRY_SECONDS, self._now)
-        has_tried = not is_trying and _within(before_now, _NEXT_TURN_SECONDS, self._now)
-        if has_tried or len(self._evicted - {pod_uid}) >= self._evictions:
-            return None
+    def evict(self, pod_uid: str, before: LedgerSpec) -> Mapping[str, datetime] | str:
+        """The node's records with this eviction among them, or why it has to wait."""
+        tried = [before.evictions[pod_uid]] if pod_uid in before.evictions else []
+        is_trying = _within(tried, _RETRY_SECONDS, self._now)
+        if not is_trying and _within(tried, _NEXT_TURN_SECONDS, self._now):
+            return "its eviction was refused"
+        if len(self._evicted - {pod_uid}) >= self._evictions:
+            return f"its eviction is {Reason.RATE_CAPPED}"
         self._evicted.add(pod_uid)
         if is_trying:
             return before.evictions

@@ -104,6 +104,7 @@ class Container:
     restarts: int = 0
     # Set if its current or its last run ended in an OOM kill.
     oom_killed: float | None = None
+    oom_run_started: float | None = None
 
     def admitted(self, resource: str) -> int:
         asked = self.requests.get(resource, 0)

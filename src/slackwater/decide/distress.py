@@ -1,5 +1,7 @@
 """Signs that a container is short of something right now. They overrule any forecast."""
 
+import math
+
 from slackwater.api.ledger import Usage
 from slackwater.api.names import Resource
 from slackwater.api.reasons import Reason
@@ -9,7 +11,7 @@ from slackwater.decide.peaks import window_of
 
 # Of the scheduling periods in which a container ran, and of the time, during a few seconds.
 _THROTTLED_SHARE = 0.25
-_LEAST_THROTTLED_PERIODS = 5
+_LEAST_THROTTLED_PERIODS = 15
 _STALLED_SHARE = {Resource.CPU: 0.2, Resource.MEMORY: 0.1}
 _STRAIN_SECONDS = 3600
 _OOM_SECONDS = 86400
@@ -50,6 +52,8 @@ def distress(
         killed = max(last_oom_kill(container, usage) or 0, (history and history.oom_killed) or 0)
         if _still_dying(container, warmup, now) or (killed and now - killed < _quiet_seconds(warmup)):
             return Reason.OOM_KILLED
+        if history and history.oom_looped and now - history.oom_looped < _OOM_SECONDS:
+            return Reason.OOM_KILLED
         # The kubelet is about to evict, beginning with the pods that use more than they request.
         if node and node.memory_pressure:
             return Reason.UNDER_PRESSURE
@@ -57,13 +61,19 @@ def distress(
 
 
 def is_oom_loop(container: Container, original: int, resized_at: float, warmup: float, now: float) -> bool:
-    """It has had its own request since before its latest kill, and that kill was not its first end."""
+    """It has had its own request since before its latest kill, and goes on dying."""
     return (
         _still_dying(container, min(warmup, _LOOP_SECONDS), now)
-        and container.restarts >= _LOOP_RESTARTS
+        and dies_repeatedly(container)
         and min(container.requests.get(Resource.MEMORY, 0), container.admitted(Resource.MEMORY)) >= original
         and (container.oom_killed or 0) > resized_at
     )
+
+
+def dies_repeatedly(container: Container) -> bool:
+    """It was killed soon after a restart that was not its first."""
+    lived = (container.oom_killed or math.inf) - (container.oom_run_started or 0)
+    return container.restarts >= _LOOP_RESTARTS and lived < _LOOP_SECONDS
 
 
 def _still_dying(container: Container, warmup: float, now: float) -> bool:

@@ -21,7 +21,8 @@ EVICT_AFTER_SECONDS = 30
 @dataclass(frozen=True, slots=True)
 class Room:
     suspend: tuple[Pod, ...] = ()
-    evict: Pod | None = None
+    # Any one of these.
+    evict: tuple[Pod, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,21 +73,25 @@ def make_room(
     if any(sizing.pod.meta.deleting for sizing in sizings):  # One eviction at a time.
         return Room()
     waited = (s for s in deferred if now - s.pod.resize_pending_since >= EVICT_AFTER_SECONDS)
-    return Room(evict=next((sizing.pod for sizing in waited if _may_evict(sizing)), None))
+    return Room(evict=tuple(sizing.pod for sizing in waited if _may_evict(sizing)))
 
 
-def stuck_in_oom_loop(sizings: Sequence[Sizing], owners: Mapping[str, Owner]) -> Pod | None:
+def stuck_in_oom_loop(sizings: Sequence[Sizing], owners: Mapping[str, Owner]) -> list[Pod]:
     """A resize can leave a pod's own cgroup too small for good, and only a new pod is rid of that.
 
-    Its successor keeps its memory request, and so is never evicted in turn.
+    Its successors keep their memory requests for a day, and so are not evicted in turn.
     """
     if any(sizing.pod.meta.deleting for sizing in sizings):
-        return None
-    for sizing in filter(_may_evict, sizings):
-        looping = (r.container.name for r in sizing.requests if r.reason == Reason.OOM_LOOP)
-        if any(memory_resized_at(owners.get(sizing.pod.uid), name) for name in looping):
-            return sizing.pod
-    return None
+        return []
+    return [
+        sizing.pod
+        for sizing in filter(_may_evict, sizings)
+        if any(
+            request.reason == Reason.OOM_LOOP
+            and memory_resized_at(owners.get(sizing.pod.uid), request.container.name)
+            for request in sizing.requests
+        )
+    ]
 
 
 def _may_evict(sizing: Sizing) -> bool:

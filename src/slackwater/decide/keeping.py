@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from slackwater.decide.cluster import Meta, WorkloadId
+from slackwater.decide.cluster import Container, Meta, WorkloadId
+from slackwater.decide.distress import dies_repeatedly
 from slackwater.decide.forecast.history import History
 from slackwater.decide.forecast.landmarks import Landmarks, landmarks_of
 
@@ -10,12 +11,14 @@ from slackwater.decide.forecast.landmarks import Landmarks, landmarks_of
 _SAVE_SECONDS, _NEWS_SECONDS = 1800, 2
 # A monthly CronJob still finds its history.
 _KEPT_SECONDS = 45 * 86400
+# How long a deletion is remembered while no report comes.
+_LOST_SECONDS = 86400
 # Most bare pods, Jobs and workflows are gone before they are worth an object, or a look into Prometheus.
 PASSING_SECONDS = 3600
 _LASTING_KINDS = ("Deployment", "StatefulSet", "DaemonSet", "CronJob", "Pods")
 _ONE_OFF_KINDS = ("Pod", "Job")
-# Any other controller's history outlasts its pods by this many times their life.
-_KEPT_LIVES = 7
+# Any other history but a CronJob's outlasts its pods by this many times their life.
+_KEPT_LIVES = 30
 
 
 @dataclass
@@ -25,6 +28,8 @@ class Kept:
     workload: WorkloadId
     containers: dict[str, History] = field(default_factory=dict)
     backfilled: bool = False
+    # Its object was damaged or deleted.
+    lost: bool = False
     # For a bare pod, whose name another may take.
     pod_uid: str = ""
     # The object as it was last read or written, and what was known then.
@@ -44,6 +49,14 @@ class Kept:
     @property
     def observed_seconds(self) -> float:
         return max((history.observed_seconds for history in self.containers.values()), default=0)
+
+    def note_oom_kill(self, container: Container, time: float) -> None:
+        if history := self.containers.get(container.name):
+            before = history.oom_killed, history.oom_looped
+            history.oom_killed = max(history.oom_killed or 0, time)
+            if dies_repeatedly(container):
+                history.oom_looped = history.oom_killed
+            self.changed |= before != (history.oom_killed, history.oom_looped)
 
     def mark_saved(self, stored: Meta, now: float) -> None:
         self.stored, self.saved_at, self.changed = stored, now, False
@@ -68,6 +81,9 @@ class Kept:
             )
         )
 
+    def is_worth_keeping(self, now: float) -> bool:
+        return bool(self.containers or self.stored or (self.lost and now - self.saved_at < _LOST_SECONDS))
+
     def drop_old_containers(self, now: float) -> None:
         self.containers = {
             name: each for name, each in self.containers.items() if now - each.seen < _KEPT_SECONDS
@@ -77,6 +93,6 @@ class Kept:
         """One that could not be stored for an hour has most likely lost its namespace."""
         if self.stored is None or self.workload.kind in _ONE_OFF_KINDS:
             return now - self.seen >= PASSING_SECONDS
-        return self.may_be_passing and now - self.seen >= max(
+        return self.workload.kind != "CronJob" and now - self.seen >= max(
             PASSING_SECONDS, _KEPT_LIVES * self.observed_seconds
         )

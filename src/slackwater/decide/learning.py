@@ -8,11 +8,13 @@ from slackwater.api.names import Resource
 from slackwater.decide.cluster import Container, Pod, Snapshot, WorkloadId
 from slackwater.decide.distress import last_oom_kill
 from slackwater.decide.forecast.history import History
+from slackwater.decide.forecast.series import SLOT_SECONDS
 from slackwater.decide.workloads import run_started, workload_of
 
 # Stored peaks have seven digits.
 _ROUNDING = 1.001
 _LAG_SECONDS = 180
+_JUMP, _CPU_NOISE = 1.5, 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +23,8 @@ class Reading:
     pod: Pod
     container: Container
     usage: Usage
+    # The ledger says that its workload had a history.
+    had_history: bool
 
 
 def readings(snapshot: Snapshot) -> Iterator[Reading]:
@@ -32,14 +36,19 @@ def readings(snapshot: Snapshot) -> Iterator[Reading]:
             for container in pod.long_running if pod.uid in owners else ():
                 usage = usages.get(pod.uid, {}).get(container.name)
                 if usage and len(usage.peak) == len(Resource):
-                    yield Reading(workload_of(pod, snapshot), pod, container, usage)
+                    grant = owners[pod.uid].containers.get(container.name)
+                    yield Reading(
+                        workload_of(pod, snapshot), pod, container, usage, bool(grant and grant.inherits)
+                    )
 
 
 def learn(history: History, of_replicas: list[Reading], now: float) -> None:
     """One request has to serve any replica, so the history follows the busiest."""
     known_peak = history.forecasters[Resource.MEMORY].highest()
     usages = [reading.usage for reading in of_replicas]
-    cpu = max((usage.sustained_cpu for usage in usages if not usage.starting), default=None)
+    settled = [usage for usage in usages if not usage.starting]
+    cpu = _cpu_sample(history, max(usage.sustained_cpu for usage in settled), now) if settled else None
+    history.add_burst(now, max((usage.latest(Resource.CPU) for usage in settled), default=0))
     # An agent remembers a peak that came while the operator was away.
     memory = max(
         usage.peak[Resource.MEMORY]
@@ -59,8 +68,15 @@ def learn(history: History, of_replicas: list[Reading], now: float) -> None:
             history.add_run(started, now, *map(reading.usage.latest, Resource))
 
 
-def oom_kills(snapshot: Snapshot) -> Iterator[tuple[WorkloadId, str, float]]:
-    """By container name. A pod that has ended counts too, since its successor would meet the same fate."""
+def _cpu_sample(history: History, mean: int, now: float) -> float:
+    """One for each slot, as in a trace, unless it jumps. The sliding mean would double the resizes."""
+    series = history.forecasters[Resource.CPU].series
+    is_sampled = series.slots and series.slot >= now // SLOT_SECONDS
+    return series.slots[-1] if is_sampled and mean <= series.slots[-1] * _JUMP + _CPU_NOISE else mean
+
+
+def oom_kills(snapshot: Snapshot) -> Iterator[tuple[WorkloadId, Container, float]]:
+    """A pod that has ended counts too, since its successor would meet the same fate."""
     for pod in snapshot.pods:
         report = snapshot.report(pod.node)
         of_pod = report.usage.get(pod.uid, {}) if report else {}
@@ -68,4 +84,4 @@ def oom_kills(snapshot: Snapshot) -> Iterator[tuple[WorkloadId, str, float]]:
             killed = last_oom_kill(container, of_pod.get(container.name)) or pod.evicted_for_memory
             # If its node's clock is ahead, it is taken in when its time has come.
             if killed and killed <= snapshot.now:
-                yield workload_of(pod, snapshot), container.name, killed
+                yield workload_of(pod, snapshot), container, killed

@@ -29,6 +29,9 @@ def offer_of(request: Request, sizing: Sizing, mode: Mode) -> Offer:
         return Offer(0, Reason.DISABLED)
     if reason := not_taken(request, sizing.pod, sizing.terms, sizing.terms.lent) or request.need.doubt:
         return Offer(0, reason)
+    # Its agent sees the start-up spike, and would send a new borrower away.
+    if request.need.starting and request.resource == Resource.CPU:
+        return Offer(0, Reason.STARTING_UP)
     slack = _slack(request, request.target)
     return Offer(slack, WITHHELD.get(mode, Reason.LENDING) if slack else Reason.NO_SLACK)
 

@@ -50,7 +50,9 @@ def need_of(
         return Need(forecast, inherits=inherits, starting=usage.starting, peak=peak, kind=kind)
     amount = kept = needed(resource, forecast, original, terms.strategy)
     if forecast.learned:
-        kept = kept_by_lender(amount, history.forecasters[resource], latest, original, terms.strategy)
+        use = max(latest, history.burst(resource))
+        kept = kept_by_lender(amount, history.forecasters[resource], use, original, terms.strategy)
+    by_signature = started is not None and not question.warm
     stated = terms.stated_floor(container.name, resource)
     return Need(
         amount=max(amount, stated),
@@ -61,7 +63,7 @@ def need_of(
         peak=peak,
         latest=latest,
         kind=kind,
-        confidence=history.confidence(resource, question),
+        confidence=history.confidence(resource, question) if forecast.learned or by_signature else None,
     )
 
 

@@ -35,17 +35,13 @@ class NodePlan:
     suspensions: frozenset[str]
 
 
-def is_short_of_room(pods: Sequence[Pod]) -> bool:
-    return any(pod.resize_pending.startswith("Deferred") for pod in pods)
-
-
 def plan_node(
     name: str, terms: Mapping[str, Terms], snapshot: Snapshot, holds: Holds, allowance: Allowance
 ) -> NodePlan:
     """`terms` has the opted-in pods, by UID."""
     pods, grants, report = snapshot.active_pods_on[name], snapshot.grants(name), snapshot.report(name)
     owners = [pod for pod in pods if pod.uid in terms or pod.uid in grants.owners]
-    short = is_short_of_room(owners)
+    short = any(pod.resize_pending.startswith("Deferred") for pod in owners)
     sizings = lending.spare_loans(
         [
             size_pod(p, terms.get(p.uid), grants.owners.get(p.uid), snapshot, holds, room_is_short=short)
@@ -53,7 +49,7 @@ def plan_node(
         ],
         pods,
     )
-    sizings = [allowance.admit(sizing) for sizing in sizings]
+    sizings = [allowance.admit(sizing, room_is_short=short) for sizing in sizings]
     lenders = [lender for pod in owners for lender in gpu_lenders(pod, terms.get(pod.uid), snapshot)]
 
     to_evict = report.evictions if report else {}
@@ -69,12 +65,13 @@ def plan_node(
     ]
 
     owner_evictions: Mapping[str, datetime] = grants.evictions
-    if evicted := room.evict or stuck_in_oom_loop(sizings, grants.owners):
-        if allowed := allowance.evict(evicted.uid, grants):
+    for pod in (*room.evict, *stuck_in_oom_loop(sizings, grants.owners)):
+        allowed = allowance.evict(pod.uid, grants)
+        if not isinstance(allowed, str):
             owner_evictions = allowed
-            evictions.append((evicted, Reason.GROWTH_BLOCKED if room.evict else Reason.OOM_LOOP))
-        else:
-            sizings = [replace(s, eviction_waits=True) if s.pod is evicted else s for s in sizings]
+            evictions.append((pod, Reason.GROWTH_BLOCKED if pod in room.evict else Reason.OOM_LOOP))
+            break
+        sizings = [replace(each, eviction_waits=allowed) if each.pod is pod else each for each in sizings]
 
     offered = dict.fromkeys(Resource, 0)
     for sizing in sizings:

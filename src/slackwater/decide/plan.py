@@ -10,7 +10,7 @@ from slackwater.decide.caps import Allowance
 from slackwater.decide.cluster import Job, Policy, Snapshot, grouped
 from slackwater.decide.flash import JobPlan, plan_job, run_order
 from slackwater.decide.holds import Holds
-from slackwater.decide.node_plan import NodePlan, is_short_of_room, plan_node
+from slackwater.decide.node_plan import NodePlan, plan_node
 from slackwater.decide.placement import Placer
 from slackwater.decide.sizing import Sizing
 from slackwater.decide.statuses import policy_status
@@ -41,8 +41,6 @@ def plan(snapshot: Snapshot) -> Plan:
     # A ledger that cannot be read may hold original requests, so its node is left exactly as it is.
     unreadable = {name for name, ledger in snapshot.ledgers.items() if ledger.spec is None}
     names = sorted({*snapshot.nodes, *snapshot.ledgers} - unreadable)
-    # Where an owner waits for room, shrinks have the first claim on the cap.
-    names.sort(key=lambda name: not is_short_of_room(snapshot.active_pods_on[name]))
     allowance = Allowance(snapshot)
     nodes = {name: plan_node(name, terms, snapshot, holds, allowance) for name in names}
 

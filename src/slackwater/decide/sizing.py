@@ -68,8 +68,8 @@ class Sizing:
     requests: tuple[Request, ...]
     resized_at: float | None = None
     refusal: str = ""
-    # It is due to be evicted, and the cluster's cap does not allow that yet.
-    eviction_waits: bool = False
+    # Why it is not evicted, although that is due.
+    eviction_waits: str = ""
     # Its last resize was asked for over a minute ago, so one that is still to be made counts again.
     lapsed: bool = False
 

@@ -184,7 +184,7 @@ def _out_of_memory(sizings: Iterable[Sizing]) -> Finding:
 
 
 def _named(sizing: Sizing, detail: str) -> str:
-    waits = f"; its eviction is {Reason.RATE_CAPPED}" if sizing.eviction_waits else ""
+    waits = f"; {sizing.eviction_waits}" if sizing.eviction_waits else ""
     return f"{sizing.pod.meta.path} ({detail}{waits})"
 
 

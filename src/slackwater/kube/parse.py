@@ -110,6 +110,7 @@ def _container(spec: Json, role: Role, status: Json, scratch_volumes: set[str]) 
     detail = state.get("running") or state.get("terminated") or state.get("waiting") or {}
     reported = status.get("resources")
     ended = state.get("terminated") or status.get("lastState", {}).get("terminated") or {}
+    oom = ended if ended.get("reason") == "OOMKilled" else {}
     return Container(
         name=spec["name"],
         role=role,
@@ -136,7 +137,8 @@ def _container(spec: Json, role: Role, status: Json, scratch_volumes: set[str]) 
         state_reason=detail.get("reason", ""),
         ready=status.get("ready", True),
         restarts=status.get("restartCount", 0),
-        oom_killed=_seconds(ended.get("finishedAt")) if ended.get("reason") == "OOMKilled" else None,
+        oom_killed=_seconds(oom.get("finishedAt")),
+        oom_run_started=_seconds(oom.get("startedAt")),
     )
 
 

@@ -33,21 +33,23 @@ class Histories:
         self, snapshot: Snapshot, objects: Iterable[StoredHistory]
     ) -> dict[WorkloadId, dict[str, History]]:
         now = snapshot.now
-        deleted = self._follow(objects, now)
+        self._follow(objects, now)
         found = grouped(readings(snapshot), lambda each: (each.workload, each.container.name))
         for (workload, name), of_replicas in found.items():
+            is_unknown = workload not in self._kept
             kept = self._kept_for(workload, of_replicas[0].pod, now)
+            if is_unknown:
+                # An object that could be read would have been, and a lasting workload's is always written.
+                had_one = not kept.may_be_passing and any(each.had_history for each in of_replicas)
+                kept.lost = had_one or workload.path in self._objects
             if name not in kept.containers:
                 kept.containers[name] = History()
-                # An object that could be read has been, and `kept` would know it.
-                unreadable = kept.stored is None and workload.path in self._objects
-                kept.containers[name].lost = unreadable or workload in deleted
+                kept.containers[name].lost = kept.lost
             learn(kept.containers[name], of_replicas, now)
             kept.changed = True
-        for workload, name, time in oom_kills(snapshot):
-            history = self._kept[workload].containers.get(name) if workload in self._kept else None
-            if history and time > (history.oom_killed or 0):
-                history.oom_killed, self._kept[workload].changed = time, True
+        for workload, container, time in oom_kills(snapshot):
+            if workload in self._kept:
+                self._kept[workload].note_oom_kill(container, time)
         self._expire(snapshot)
         return {workload: kept.containers for workload, kept in self._kept.items()}
 
@@ -109,24 +111,23 @@ class Histories:
         for kept in self._kept.values():
             kept.drop_old_containers(snapshot.now)
         self._kept = {
-            workload: kept for workload, kept in self._kept.items() if kept.containers or kept.stored
+            workload: kept for workload, kept in self._kept.items() if kept.is_worth_keeping(snapshot.now)
         }
 
-    def _follow(self, objects: Iterable[StoredHistory], now: float) -> set[WorkloadId]:
-        """Reads what someone else has written. Forgets and gives the workloads whose objects are gone."""
+    def _follow(self, objects: Iterable[StoredHistory], now: float) -> None:
+        """Reads what someone else has written. A workload whose object is gone starts anew."""
         self._objects = {each.meta.path: each for each in objects}
         generations = {each.meta.uid: each.meta.generation for each in self._objects.values()}
         stored = {workload: kept.stored for workload, kept in self._kept.items() if kept.stored}
-        deleted = {workload for workload, meta in stored.items() if meta.uid not in generations}
-        for workload in deleted:
-            del self._kept[workload]
+        for workload, meta in stored.items():
+            if meta.uid not in generations:
+                self._kept[workload] = Kept(workload, saved_at=now, lost=True)
         own = {meta.uid for meta in stored.values() if generations.get(meta.uid) == meta.generation}
         self._useless = {
             each.meta.uid: self._useless.get(each.meta.uid, now)
             for each in self._objects.values()
             if each.meta.uid not in own and not each.is_newer and not self._read(each, now)
         }
-        return deleted
 
     def _read(self, stored: StoredHistory, now: float) -> bool:
         """A damaged history counts as none. What memory has is then written over it."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from slackwater.api.names import Resource
-from slackwater.api.policy import Resize, Strategy, WorkloadKind
+from slackwater.api.policy import PolicySpec, Resize, Strategy, WorkloadKind
 from slackwater.api.quantities import parse_duration
 from slackwater.api.reasons import Reason
 from slackwater.decide.amounts import SMALLEST_REQUEST, grown, is_worth_shrinking, kept_by_lender, needed
@@ -17,7 +17,7 @@ from slackwater.decide.peaks import window_of
 from slackwater.simulate.runs import run_starts
 from slackwater.simulate.trace import Floats, Workload
 
-DEFAULT_WARMUP_SECONDS = 86400
+DEFAULT_WARMUP_SECONDS = parse_duration(PolicySpec().warmup)
 _INTERVAL_SECONDS = parse_duration(Resize().interval)
 # Decisions count CPU in millicores.
 _SCALE = {Resource.CPU: 1000, Resource.MEMORY: 1}

@@ -12,7 +12,7 @@ from operator import add
 import numpy as np
 
 from slackwater.api.names import Resource
-from slackwater.api.quantities import MIB
+from slackwater.api.quantities import GIB, MIB
 from slackwater.simulate.trace import Floats, Workload
 
 DAY = 86400
@@ -20,6 +20,9 @@ DAY = 86400
 UNSCORED_SECONDS = 7 * DAY
 # The least that a strategy may ask for, unless the owner asked for less.
 FLOORS = {Resource.CPU: 0.01, Resource.MEMORY: 32.0 * MIB}
+
+# To rank workloads by size: about what a general-purpose node has for each core.
+BYTES_PER_CORE = 4 * GIB
 
 Decisions = Mapping[Resource, Floats]
 

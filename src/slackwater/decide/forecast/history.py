@@ -8,13 +8,16 @@ from slackwater.api.reasons import Reason
 from slackwater.decide.forecast.forecaster import Forecaster
 from slackwater.decide.forecast.signature import Signature
 from slackwater.decide.forecast.weights import WEIGHTS
-from slackwater.decide.peaks import window_of
+from slackwater.decide.peaks import Staircase, window_of
 from slackwater.decide.strategies import MARGINS
 
 # With less than a day there is nothing to learn from, and the recent peak has to do.
 LEARNED_SECONDS = 86400
 # After a silence longer than a long weekend, the workload warms up again.
 _STALE_SECONDS = 4 * 86400
+_BURST_SECONDS = 900
+# A replica that stays below this share of the busiest one for so long is a standby.
+_STANDBY_SHARE, _STANDBY_SECONDS = 1 / 3, 6 * 3600
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,9 +48,12 @@ class History:
         self.observed_seconds = 0.0
         self.first_seen: float | None = None
         self.seen = 0.0
+        # The latest kill, and the latest that was one of several in a row.
         self.oom_killed: float | None = None
+        self.oom_looped: float | None = None
         # It takes the place of one that was damaged or deleted, which knew more than any pod's own peak.
         self.lost = False
+        self._bursts = Staircase()
         self._cpu, self._memory = self.forecasters[Resource.CPU], self.forecasters[Resource.MEMORY]
 
     def add(self, time: float, covers: float, cpu: float | None, memory: float) -> None:
@@ -63,6 +69,13 @@ class History:
             self._cpu.add(time, cpu)
             awake = self._cpu.series.slots[-1] / self._cpu.highest()
         self._memory.add(time, memory, awake)
+
+    def add_burst(self, time: float, cpu: int) -> None:
+        """A peak of a few seconds. Only lenders heed those, and only for a while, so they are not stored."""
+        self._bursts = self._bursts.with_sample(cpu, max(0, time - self.seen))
+
+    def burst(self, resource: Resource) -> int:
+        return self._bursts.peak(_BURST_SECONDS) if resource == Resource.CPU else 0
 
     def add_run(self, started: float, time: float, cpu: float, memory: float) -> None:
         """The use of one pod of a Job."""
@@ -83,7 +96,9 @@ class History:
         elif not question.warm and (self.observed_seconds < question.warmup or not self.observed_seconds):
             return Reason.WARMING_UP
         forecaster = self.forecasters[resource]
-        if self.observed_seconds >= LEARNED_SECONDS:
+        if self.observed_seconds >= LEARNED_SECONDS and not (
+            question.warm and _is_standby(forecaster, question)
+        ):
             return (
                 Reason.DRIFTING if forecaster.doubted else Forecast(forecaster.bound(margins.caution), True)
             )
@@ -124,3 +139,11 @@ class History:
         if self.first_seen is None or self.seen - self.first_seen < warmup:
             return Reason.WARMING_UP
         return self.signatures[resource].peak(started, self.seen)
+
+
+def _is_standby(forecaster: Forecaster, question: Question) -> bool:
+    """Half of its window is well inside it, so the peak there is another pod's."""
+    return (
+        question.warmup >= _STANDBY_SECONDS
+        and question.peak < forecaster.series.peak(question.warmup / 2) * _STANDBY_SHARE
+    )

@@ -27,7 +27,11 @@ class Landmarks:
 
 def landmarks_of(history: History) -> Landmarks:
     peaks: list[tuple[float, float]] = []
-    events: list[object] = [history.oom_killed, history.observed_seconds >= LEARNED_SECONDS]
+    events: list[object] = [
+        history.oom_killed,
+        history.oom_looped,
+        history.observed_seconds >= LEARNED_SECONDS,
+    ]
     for resource, forecaster in history.forecasters.items():
         series, noise = forecaster.series, forecaster.weights.negligible / 4
         latest = max(forecaster.outlook.day_peak, series.hour_peak), max(series.slots, default=0)

@@ -26,6 +26,7 @@ def pack(history: History) -> StoredContainer:
         first_seen=at(history.first_seen or history.seen),
         seen=at(history.seen),
         oom_killed=None if history.oom_killed is None else at(history.oom_killed),
+        oom_looped=None if history.oom_looped is None else at(history.oom_looped),
         lost=history.lost,
         resources=resources,
         checksum=_checksum(resources.values()),
@@ -42,6 +43,7 @@ def unpack(stored: StoredContainer, now: float) -> History:
     history.observed_seconds, history.lost = stored.observed_seconds, stored.lost
     history.first_seen, history.seen = stored.first_seen.timestamp(), stored.seen.timestamp()
     history.oom_killed = stored.oom_killed.timestamp() if stored.oom_killed else None
+    history.oom_looped = stored.oom_looped.timestamp() if stored.oom_looped else None
     _check_dates(stored, now)
     for resource, each in stored.resources.items():
         forecaster = history.forecasters[resource]
@@ -67,7 +69,7 @@ def unpack(stored: StoredContainer, now: float) -> History:
 
 def _check_dates(stored: StoredContainer, now: float) -> None:
     """The checksum does not cover them."""
-    dates = [stored.first_seen, stored.seen, stored.oom_killed]
+    dates = [stored.first_seen, stored.seen, stored.oom_killed, stored.oom_looped]
     dates += (date for each in stored.resources.values() for r in each.runs for date in (r.started, r.seen))
     times = [date.timestamp() for date in dates if date]
     times += (each.slot * SLOT_SECONDS for each in stored.resources.values())

@@ -10,15 +10,11 @@ from numpy.typing import NDArray
 
 from slackwater.api.names import Resource
 from slackwater.api.policy import Strategy, WorkloadKind
-from slackwater.api.quantities import GIB
 from slackwater.prometheus.pods import REQUESTS
 from slackwater.prometheus.usage import STEP_SECONDS, ContainerUsage, NamespaceUsage
 from slackwater.simulate.assess.containers import Assessed, Course, Gain, Gap, assess_container
-from slackwater.simulate.scores import score
+from slackwater.simulate.scores import BYTES_PER_CORE, score
 from slackwater.simulate.trace import Floats, InputError, Workload
-
-# To rank by size: about what a general-purpose node has for each core.
-_BYTES_PER_CORE = 4 * GIB
 
 
 @dataclass(frozen=True)
@@ -42,7 +38,7 @@ class Figures:
 
 
 def idleness(gap: Mapping[Resource, Gap]) -> float:
-    return gap[Resource.CPU].idle + gap[Resource.MEMORY].idle / _BYTES_PER_CORE
+    return gap[Resource.CPU].idle + gap[Resource.MEMORY].idle / BYTES_PER_CORE
 
 
 class Assessment:

@@ -7,7 +7,6 @@ from dataclasses import asdict
 from slackwater.api.base import Json
 from slackwater.api.names import Resource
 from slackwater.api.policy import WorkloadKind
-from slackwater.api.quantities import GIB
 from slackwater.simulate.render.figures import (
     RESOURCE_NAMES,
     UNKNOWN,
@@ -18,14 +17,12 @@ from slackwater.simulate.render.figures import (
     span,
 )
 from slackwater.simulate.report import BarPlot, Report, Table, TimePlot
-from slackwater.simulate.scores import UNSCORED_SECONDS, Score, ratio
+from slackwater.simulate.scores import BYTES_PER_CORE, UNSCORED_SECONDS, Score, ratio
 from slackwater.simulate.sizing import plots
 from slackwater.simulate.sizing.compare import Comparison, Outcome, Scores, Sizer
 from slackwater.simulate.trace import Floats
 
 _LISTED_WORKLOADS = 10
-# To rank workloads by size: about what a general-purpose node has for each core.
-_BYTES_PER_CORE = 4 * GIB
 
 _METHOD = (
     "A decision uses no later sample, and holds from the next sample on. The first "
@@ -163,12 +160,12 @@ def _worth_a_plot(outcomes: Sequence[Outcome]) -> list[tuple[Outcome, str]]:
 
 def _size(amounts: Mapping[Resource, Floats]) -> float:
     cpu, memory = (amounts[resource].mean() for resource in Resource)
-    return float(cpu + memory / _BYTES_PER_CORE)
+    return float(cpu + memory / BYTES_PER_CORE)
 
 
 def _shortfall(outcome: Outcome) -> float:
     cpu, memory = (outcome.on_time[Sizer.SLACKWATER][resource].shortfall for resource in Resource)
-    return cpu + memory / _BYTES_PER_CORE
+    return cpu + memory / BYTES_PER_CORE
 
 
 def _ratio_to_vpa(by_sizer: Mapping[Sizer, Score], sizer: Sizer) -> float | None:
