@@ -89,6 +89,8 @@ def test_a_backfilled_history_ends_the_warm_up_and_outlasts_a_restart_and_a_roll
         api.patch("ReclamationPolicy", "policy", {"status": {"decisions": None}}, space.name, "/status")
     assert space.await_decision(old, "kind", "Cyclic")["recommended"] == before["recommended"]
 
+    # With no readiness probe, the old pod could be gone within the agent's one-second turn.
+    space.patch("Deployment", "web", minReadySeconds=2)
     space.kubectl("set", "env", "deployment/web", "REVISION=2")
     (new,) = eventually(lambda: old not in (pods := space.pods("app=web")) and pods, "the rollout is done")
     assert space.await_decision(new, "lendReason", "StartingUp")["recommended"] == before["recommended"]

@@ -158,6 +158,13 @@ def test_the_work_of_a_short_job_is_not_reported_as_idleness(node):
     assert usage(node.run(60, millicores=900, step=10)).latest("cpu") >= 900
 
 
+@pytest.mark.parametrize(("inherits", "room"), [(True, 900), (False, 0)])
+def test_a_successor_lends_from_its_first_reading(node, inherits, room):
+    start_anew(node, inherits=inherits)
+    node.start_agent()
+    assert node.first == Measurement({}, {"cpu": room, "memory": 0})
+
+
 def test_the_mean_covers_five_minutes_and_the_latest_peak_one(node):
     node.run(300, step=5)
     node.run(60, millicores=1000, memory=500 * MIB, step=5)

@@ -33,6 +33,7 @@ _Counter = tuple[float, float]
 class _Tap:
     def __init__(self, cgroup: Cgroup, reported: Usage | None) -> None:
         self.cgroup, self.strain = cgroup, Strain(cgroup, reported.strain if reported else None)
+        self.memory = 0
         self.counters: deque[_Counter] = deque(maxlen=_CPU_PEAK_SAMPLES + 1)
         self.sparse_counters: deque[_Counter] = deque(maxlen=SLOT_SECONDS // _MEAN_STEP_SECONDS + 1)
 
@@ -86,6 +87,11 @@ class Meter:
                     usage = self._usage(tap, pod, owner, container, now, clock, starting=starting)
                     measurement.usage.setdefault(pod.uid, {})[container.name] = usage
                     uses[pod.uid, container.name] = (now, use)
+                elif tap and len(tap.counters) == 1 and _inherits(owner, container):
+                    # Its predecessor may be gone before there is a rate, and borrowers with it.
+                    uses.setdefault(
+                        (pod.uid, container.name), (now, {Resource.CPU: 0, Resource.MEMORY: tap.memory})
+                    )
                 measured_at, use = uses.get((pod.uid, container.name), (0, None))
                 if use and now - measured_at <= _RESTART_SECONDS:
                     self._uses[pod.uid, container.name] = (measured_at, use)
@@ -106,8 +112,8 @@ class Meter:
     ) -> dict[Resource, int] | None:
         """Adds a sample to the history, and gives the use right now."""
         try:
+            memory = tap.memory = tap.cgroup.working_set()
             tap.count(now)
-            memory = tap.cgroup.working_set()
         except (OSError, ValueError):
             return None
         self._taps[container.id] = tap
