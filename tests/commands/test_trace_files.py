@@ -11,9 +11,10 @@ from tests.commands.conftest import SLACKWATER
 from tests.unit.trace_files import CLEAN, NOON, table
 
 
-def test_a_piped_trace_gives_piped_decisions_in_utf_8_in_any_locale_and_zone():
+@pytest.mark.parametrize("pipe", ["/dev/stdin", "-"])
+def test_a_piped_trace_gives_piped_decisions_in_utf_8_in_any_locale_and_zone(pipe):
     ended = subprocess.run(
-        [SLACKWATER, "simulate", "sizing", "/dev/stdin", "--decisions", "/dev/stdout"],
+        [SLACKWATER, "simulate", "sizing", pipe, "--decisions", "/dev/stdout"],
         input=gzip.compress(CLEAN.replace(str(NOON), "2024-01-13 12:00").encode("utf-16")),
         env={"TZ": "EST5", "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"},
         capture_output=True,

@@ -105,13 +105,28 @@ def test_static_pods_and_pods_without_requests_neither_free_nor_lend():
     ("found", "requested"),
     [
         (usage([*range(100), *range(200, STEPS)]), 2),
+        (usage(range(24)), 2),
         (usage(range(0, STEPS, 2), job=True), 1),
         (usage(range(0, STEPS, 4)), 0.5),
     ],
-    ids=["a gap in the server", "a Job's rest", "a service that seldom runs"],
+    ids=["a gap in the server", "the samples ended long ago", "a Job's rest", "a service that seldom runs"],
 )
 def test_time_without_samples_counts_unless_it_is_the_servers_gap(found, requested):
     assert assess(namespace("shop", found)).total.gap[CPU].requested == requested
+
+
+@pytest.mark.parametrize("job", [False, True])
+def test_silence_that_lowers_the_means_is_reported_unless_only_jobs_ran(job):
+    assessment = assess(namespace("shop", usage(range(0, STEPS, 4), job=job)))
+    report = assessment_report(assessment, "http://prometheus", BALANCED, [], "")
+    assert any("They are too low if" in remark for remark in report.data["remarks"]) is not job
+
+
+def test_a_long_history_without_cpu_is_not_blamed_on_the_warm_up():
+    assessment = assess(namespace("shop", usage(cpu=np.nan)))
+    report = assessment_report(assessment, "http://prometheus", BALANCED, [], "")
+    assert report.data["total"]["unscored_reason"] == "There are too few CPU samples."
+    assert "--warmup" not in " ".join(report.summary)
 
 
 def test_a_later_start_up_keeps_its_memory_and_takes_the_cpu_before_it():

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from slackwater.cli.main import main
+from tests.unit.trace_files import CLEAN
 
 
 @pytest.fixture
@@ -41,6 +42,8 @@ def run(tmp_path, monkeypatch, capsys):
         (["simulate"], 2, "required: SIMULATION"),
         (["simulate", "sizing", "--strategy", "bold"], 2, "'bold' is not one of Conservative, Balanced"),
         (["simulate", "sizing", "--warmup", "24"], 2, "'24' is not a duration such as"),
+        (["simulate", "sizing", "--decisions", "-"], 2, "--decisions: name a file"),
+        (["assess", "--policies", "-"], 2, "--policies: name a file"),
         (["simulate", "sizing", "absent.csv"], 1, "absent.csv"),
         (["simulate", "sizing", "--html", "absent/page.html"], 1, "there is no directory"),
         (["simulate", "sizing", "--decisions", "."], 1, "cannot write .: it is a directory"),
@@ -65,6 +68,21 @@ def test_no_output_replaces_the_trace(run, tmp_path, flag):
     answer = run("simulate", "sizing", "trace.csv", flag, "link")
     assert answer == (1, f"slackwater: TRACE and {flag} name the same file, link\n")
     assert (tmp_path / "trace.csv").read_text() == "precious"
+
+
+@pytest.mark.parametrize("command", ["sizing --html", "sizing --decisions", "cluster --html"])
+def test_a_flag_that_lacks_its_file_does_not_replace_the_trace_after_it(run, tmp_path, command):
+    (tmp_path / "trace.csv").write_bytes(CLEAN.encode())
+    code, output = run("simulate", *command.split(), "trace.csv")
+    assert code == 1
+    assert "would replace the trace trace.csv" in output
+    assert (tmp_path / "trace.csv").read_bytes() == CLEAN.encode()
+
+
+def test_earlier_outputs_are_replaced(run, tmp_path):
+    (tmp_path / "trace.csv").write_bytes(CLEAN.encode())
+    command = ["simulate", "sizing", "trace.csv", "--html", "page.html", "--decisions", "decisions.csv"]
+    assert [run(*command)[0] for _ in range(2)] == [0, 0]
 
 
 def test_the_operator_asks_for_a_kubeconfig_in_one_line(tmp_path):

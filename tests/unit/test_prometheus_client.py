@@ -179,6 +179,12 @@ def test_bad_settings_are_refused_without_being_repeated(settings, message):
     assert "s3cr3t" not in str(caught.value)
 
 
+@pytest.mark.parametrize("prefix", ["", "/prom", "/api/v1/tenant"])
+@pytest.mark.parametrize("ending", ["", "/", "/api/v1", "/api/v1/", "/api/v1/query"])
+def test_the_url_may_end_in_the_apis_own_path(prefix, ending):
+    assert Endpoint(f"http://127.0.0.1{prefix}{ending}").address == f"http://127.0.0.1{prefix}"
+
+
 def test_a_refused_connection_is_named():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))

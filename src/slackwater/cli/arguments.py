@@ -31,13 +31,24 @@ def strategy(text: str) -> Strategy:
         raise argparse.ArgumentTypeError(f"{text[:40]!r} is not one of {', '.join(Strategy)}") from None
 
 
+def output_file(text: str) -> Path:
+    if text == "-":
+        raise argparse.ArgumentTypeError("name a file, since the report goes to standard output")
+    return Path(text)
+
+
+def _trace_path(text: str) -> Path:
+    return Path("/dev/stdin" if text == "-" else text)
+
+
 def add_trace(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "trace",
         nargs="?",
-        type=Path,
+        type=_trace_path,
         metavar="TRACE",
-        help="a usage CSV or Bitbrains files, plain or gzipped (default: a generated example)",
+        help="a usage CSV or a Bitbrains file, plain or gzipped; a directory of them; or - for standard input"
+        " (default: a generated example)",
     )
 
 
@@ -89,6 +100,16 @@ def check_writable(path: Path) -> None:
     needed = [path, folder] if path.is_file() else [path] if path.exists() else [folder]
     if not all(os.access(place, os.W_OK) for place in needed):
         raise InputError(f"cannot write {path}: permission denied")
+
+
+def check_no_trace_is_replaced(options: argparse.Namespace) -> None:
+    """In `--html usage.csv`, the flag takes what was meant as TRACE."""
+    from slackwater.simulate.files.reading import is_trace
+    from slackwater.simulate.trace import InputError
+
+    for flag in ("html", "decisions"):
+        if (path := getattr(options, flag, None)) and is_trace(path):
+            raise InputError(f"--{flag} would replace the trace {path}; follow it with the file to write")
 
 
 def check_paths_differ(options: argparse.Namespace) -> None:

@@ -43,8 +43,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for the policies and tables: Conservative, Balanced (the default) or Aggressive",
     )
     arguments.add_warmup(parser)
-    add("--policies", type=Path, metavar="FILE", help="also write the policies to start with")
-    add("--export-trace", type=Path, metavar="FILE", help="also write a trace, with the names replaced")
+    add(
+        "--policies", type=arguments.output_file, metavar="FILE", help="also write the policies to start with"
+    )
+    add(
+        "--export-trace",
+        type=arguments.output_file,
+        metavar="FILE",
+        help="also write a trace, with the names replaced",
+    )
 
     add = parser.add_argument_group("access to Prometheus").add_argument
     add("--token-file", type=Path, metavar="FILE", help=f"a bearer token (default: ${_TOKEN_VARIABLE})")

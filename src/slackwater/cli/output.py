@@ -9,7 +9,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from slackwater.cli.arguments import check_paths_differ, check_writable
+from slackwater.cli.arguments import (
+    check_no_trace_is_replaced,
+    check_paths_differ,
+    check_writable,
+    output_file,
+)
 from slackwater.cli.console import notice
 
 if TYPE_CHECKING:
@@ -20,7 +25,7 @@ Command = Callable[[argparse.Namespace], "Report"]
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON in place of the tables")
-    parser.add_argument("--html", type=Path, metavar="FILE", help="also write one page, with plots")
+    parser.add_argument("--html", type=output_file, metavar="FILE", help="also write one page, with plots")
 
 
 def run(command: Command, options: argparse.Namespace) -> int:
@@ -46,6 +51,7 @@ def run(command: Command, options: argparse.Namespace) -> int:
 
 def _report(command: Command, options: argparse.Namespace) -> None:
     check_paths_differ(options)
+    check_no_trace_is_replaced(options)
     if options.html:
         check_writable(options.html)
     report = command(options)

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from slackwater.api.policy import Strategy
@@ -23,7 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     arguments.add_warmup(parser)
     parser.add_argument(
-        "--decisions", type=Path, metavar="OUT.csv", help="also write the requests that Slackwater decided on"
+        "--decisions",
+        type=arguments.output_file,
+        metavar="OUT.csv",
+        help="also write the requests that Slackwater decided on",
     )
 
 

@@ -9,6 +9,7 @@ from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[ -~]*")
+_API_PATH = re.compile(r"/api/v1(/query|/query_range)?$")
 
 
 class PrometheusError(Exception):
@@ -36,9 +37,10 @@ class Endpoint:
 
     @property
     def address(self) -> str:
-        """The URL without what may be secret."""
+        """The URL without what may be secret, and without the API's own path."""
         parts = self._parts()
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+        prefix = _API_PATH.sub("", parts.path.rstrip("/"))
+        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{prefix}"
 
     def parameters(self) -> list[tuple[str, str]]:
         return parse_qsl(self._parts().query)

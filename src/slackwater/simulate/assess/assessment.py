@@ -109,10 +109,16 @@ class Assessment:
     def covered(self) -> NDArray[np.bool_]:
         """The steps that means are taken over.
 
-        If something ran most of the time, a step without any sample is the server's gap, and else rest.
+        If something ran for most of the time from the first sample to the last, a step without any sample is
+        the server's gap, and else rest.
         """
-        since_first = np.maximum.accumulate(self._seen)
-        return self._seen if 2 * self._longest_service >= since_first.sum() else since_first
+        first, last = np.flatnonzero(self._seen)[[0, -1]]
+        return self._seen if 2 * self._longest_service > last - first else np.maximum.accumulate(self._seen)
+
+    @cached_property
+    def doubtful_steps(self) -> int:
+        """Those that count as rest, though Jobs alone do not explain why they have no sample."""
+        return self.steps - int(self._seen.sum()) if self._longest_service else 0
 
     @cached_property
     def scored(self) -> NDArray[np.bool_]:

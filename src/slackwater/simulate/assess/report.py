@@ -85,6 +85,11 @@ def remarks(assessment: Assessment) -> Iterator[str]:
         yield f"{counted(assessment.without_cpu, 'container')} had too few CPU samples to be replayed."
     if missing := len(assessment.time) - assessment.steps:
         yield f"The look-back has no samples for {span(missing * STEP_SECONDS)}, which the means leave out."
+    if assessment.doubtful_steps:
+        yield (
+            f"The means count {span(assessment.doubtful_steps * STEP_SECONDS)} without samples as time in"
+            " which nothing ran. They are too low if the server was away, or scrapes over ten minutes apart."
+        )
 
 
 def _findings(assessment: Assessment, strategy: Strategy) -> Iterator[str]:
@@ -95,7 +100,8 @@ def _findings(assessment: Assessment, strategy: Strategy) -> Iterator[str]:
         f" {both({r: gap.idle for r, gap in gaps.items()})} were idle."
     )
     if assessment.total.strategies is None:
-        yield f"What would be freed is not known. {_too_short(assessment)} Try a shorter --warmup."
+        advice = " Try a shorter --warmup." if _has_cpu(assessment) else ""
+        yield f"What would be freed is not known. {_too_short(assessment)}{advice}"
         return
     yield from gains_in_words(strategy, assessment.total.strategies[strategy])
     kinds = Counter(each.kind for each in assessment.containers)
@@ -118,7 +124,13 @@ def _next_step(
     return f"Add --policies policies.yaml to get {policies}."
 
 
+def _has_cpu(assessment: Assessment) -> bool:
+    return assessment.without_cpu < len(assessment.containers)
+
+
 def _too_short(assessment: Assessment) -> str:
+    if not _has_cpu(assessment):
+        return "There are too few CPU samples."
     return f"The history is no longer than the warm-up of {span(assessment.warmup)}."
 
 

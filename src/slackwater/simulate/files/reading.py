@@ -38,6 +38,18 @@ def read_trace(path: Path, progress: Callable[[str, int, int], None] | None = No
     return samples.trace(path)
 
 
+def is_trace(path: Path) -> bool:
+    """Whether it is a regular file that starts as a trace does."""
+    if not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            find_header(next(read_blocks(file, Intake(lambda _: None)), Block(1, [])).lines)
+    except (FileError, OSError):
+        return False
+    return True
+
+
 def _files_in(directory: Path) -> list[Path]:
     files = sorted(
         path for path in directory.iterdir() if _TRACE_FILE.fullmatch(path.name) and path.is_file()
