@@ -21,7 +21,7 @@ async def survey(scope: Scope) -> set[str]:
         if not (namespaces := await scope.label_values("namespace", scope.cadvisor(metric))):
             raise PrometheusError(
                 f"{lacks} cAdvisor's {metric}. It must scrape each kubelet's /metrics/cadvisor, and keep"
-                " the labels namespace, pod and container"
+                " the labels namespace, pod and container. Older data needs another end or look-back"
             )
     for metric in (OWNERS, REQUESTS):
         if await scope.label_values("namespace", scope.state(metric)):

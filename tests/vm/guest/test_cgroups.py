@@ -179,12 +179,13 @@ def test_throttling_stalls_and_oom_kills_are_told_apart(new_pod):
     becomes(Reason.UNDER_PRESSURE)
     pod.kill()
 
-    parent = stepwise(other := new_pod(), "os.system('head -c 200M /dev/zero | tail')")
-    cgroup = cgroup_of(other).container(parent.id)
+    hungry = stepwise(other := new_pod(), "held = b'x' * (96 << 20)")
+    cgroup = cgroup_of(other).container(hungry.id)
     cgroup.limit_memory(64 * MIB)
     assert cgroup.troubles().oom_kills == 0
-    take_step(parent)
-    assert cgroup.troubles().oom_kills == 1
+    os.kill(hungry.pid, signal.SIGUSR1)
+    assert hungry.exit_code() == -signal.SIGKILL
+    assert cgroup.troubles().oom_kills > 0
 
 
 def test_a_signal_reaches_all_of_a_container_and_nothing_else(new_pod):

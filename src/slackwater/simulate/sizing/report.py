@@ -86,8 +86,9 @@ def _findings(scores: Scores) -> Iterator[str]:
             yield (
                 f"Slackwater would reserve {percent(own.reserved)} of the requested {name}, and VPA "
                 f"{percent(vpa.reserved)}: a ratio of {number(ratio(own.reserved, vpa.reserved))}. "
-                "Use was above Slackwater's request in "
-                f"{percent(own.shortfall_rate)} of samples, and above VPA's in {percent(vpa.shortfall_rate)}."
+                f"Use was above Slackwater's request in {percent(own.shortfall_rate)} of samples, "
+                f"and above VPA's in {percent(vpa.shortfall_rate)}. "
+                f"That was {percent(own.shortfall_volume)} and {percent(vpa.shortfall_volume)} of all use."
             )
 
 
