@@ -98,14 +98,49 @@ spec:
                   mode:
                     enum:
                     - Transparent
+                    - Signal
                     - Disabled
                     type: string
                     default: Transparent
-                    description: Transparent saves the unmodified process with CRIU. Disabled starts the job again
-                      instead.
+                    description: Transparent saves the unmodified process with CRIU. Signal asks the program to
+                      save itself into a directory. Disabled starts the job again instead.
                     x-kubernetes-validations:
                     - message: is immutable
                       rule: self == oldSelf
+                  interval:
+                    description: The running time between two checkpoints that leave the job running. It bounds
+                      what a dead node costs.
+                    maxLength: 32
+                    pattern: ^(([0-9]{1,7}(?:\.[0-9]{1,3})?)(ms|s|m|h|d)){1,4}$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be longer than zero
+                      rule: self.matches('[1-9]')
+                  signal:
+                    description: 'For Signal: what tells the program to save itself and exit. SIGTERM by default.'
+                    enum:
+                    - SIGTERM
+                    - SIGINT
+                    - SIGHUP
+                    - SIGQUIT
+                    - SIGUSR1
+                    - SIGUSR2
+                    type: string
+                  gracePeriod:
+                    description: 'For Signal: how long it has for that, within the cluster''s checkpoint deadline.
+                      30s by default.'
+                    maxLength: 32
+                    pattern: ^(([0-9]{1,7}(?:\.[0-9]{1,3})?)(ms|s|m|h|d)){1,4}$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be longer than zero
+                      rule: self.matches('[1-9]')
+                  directory:
+                    description: 'For Signal: where it saves. The next pod starts with the same files there. /checkpoint
+                      by default.'
+                    maxLength: 256
+                    pattern: ^(/\.?[-\w][-\w.]*)+$
+                    type: string
                   onFailure:
                     enum:
                     - Restart
@@ -115,6 +150,15 @@ spec:
                     description: 'When a checkpoint or restore fails: Restart from the last good image or the beginning,
                       or Fail.'
                 type: object
+                x-kubernetes-validations:
+                - message: 'signal, gracePeriod and directory need mode: Signal'
+                  rule: self.mode == 'Signal' || !(has(self.signal) || has(self.gracePeriod) || has(self.directory))
+                - fieldPath: .interval
+                  message: needs a mode that saves
+                  rule: self.mode != 'Disabled' || !has(self.interval)
+                - fieldPath: .directory
+                  message: is immutable
+                  rule: self.?directory.orValue('') == oldSelf.?directory.orValue('')
                 default: {}
                 description: How progress is kept.
               suspend:
@@ -126,6 +170,14 @@ spec:
                 description: How often the program is started again after it fails by itself. Take-backs do not
                   count.
                 maximum: 1000
+                minimum: 0
+                type: integer
+              activeDeadlineSeconds:
+                description: The job fails this long after its startTime. Time spent waiting for room counts.
+                minimum: 1
+                type: integer
+              ttlSecondsAfterFinished:
+                description: The job is deleted this long after it has succeeded or failed.
                 minimum: 0
                 type: integer
               template:
@@ -202,8 +254,8 @@ spec:
             type: object
             x-kubernetes-validations:
             - fieldPath: .template.spec.containers
-              message: Transparent checkpoints take exactly one container
-              rule: self.checkpoint.mode != 'Transparent' || size(self.template.spec.containers) == 1
+              message: Transparent checkpoints take exactly one container, and so does Signal
+              rule: self.checkpoint.mode == 'Disabled' || size(self.template.spec.containers) == 1
             - fieldPath: .template.spec.containers
               message: Transparent checkpoints take no livenessProbe, readinessProbe, startupProbe or lifecycle
               rule: self.checkpoint.mode != 'Transparent' || self.template.spec.containers.all(c, !has(c.livenessProbe)
@@ -253,6 +305,14 @@ spec:
                 description: When the last image was taken.
                 format: date-time
                 type: string
+              startTime:
+                description: When the job was created, or `suspend` last became false.
+                format: date-time
+                type: string
+              completionTime:
+                description: When it succeeded or failed.
+                format: date-time
+                type: string
               retryTime:
                 description: No pod is created before this time.
                 format: date-time
@@ -291,10 +351,23 @@ spec:
                     - ownerContainerId
                     - memory
                     type: object
+                  nodes:
+                    description: The nodes that can restore the job, of which the scheduler picks one.
+                    items:
+                      type: string
+                    type: array
+                  restoreFrom:
+                    description: The image that the pod started from, once later ones have taken its place.
+                    maxLength: 64
+                    pattern: ^[0-9a-z][-0-9a-z]*$
+                    type: string
                   startTime:
-                    description: When the process began to do work that no image holds.
+                    description: When the process began to work in this pod.
                     format: date-time
                     type: string
+                  savedSeconds:
+                    description: How much of that work an image holds.
+                    type: integer
                   stopReason:
                     type: string
                     description: Why the operator has asked the agent to suspend the pod.
@@ -305,13 +378,75 @@ spec:
               image:
                 properties:
                   id:
-                    description: The image's name on its node.
+                    description: The image's name.
                     maxLength: 64
                     pattern: ^[0-9a-z][-0-9a-z]*$
                     type: string
-                  nodeName:
-                    description: The node that holds it.
+                  digest:
+                    description: The SHA-256 of its manifest. An image of format 1 has none, and stays on its node.
+                    pattern: ^[0-9a-f]{64}$
                     type: string
+                  size:
+                    description: Its size in bytes.
+                    type: integer
+                  takenAt:
+                    description: When it was taken.
+                    format: date-time
+                    type: string
+                  nodeName:
+                    description: The node that took it.
+                    type: string
+                  copies:
+                    description: The other nodes that have it, or are getting it.
+                    items:
+                      type: string
+                    type: array
+                  storedIn:
+                    description: The shared store that has it.
+                    type: string
+                  failedOn:
+                    description: The nodes that could not restore it.
+                    items:
+                      type: string
+                    type: array
+                  platform:
+                    description: What its process needs of a node.
+                    properties:
+                      architecture:
+                        description: As `uname -m` gives it.
+                        type: string
+                      cpuFeatures:
+                        description: The instruction set extensions, sorted and separated by spaces.
+                        type: string
+                      kernel:
+                        description: The kernel's release.
+                        type: string
+                      criu:
+                        description: CRIU's version.
+                        type: string
+                      runtime:
+                        description: The container runtime's name.
+                        type: string
+                    required:
+                    - architecture
+                    - cpuFeatures
+                    - kernel
+                    - criu
+                    - runtime
+                    type: object
+                  gpu:
+                    description: What its GPU state needs of a card.
+                    properties:
+                      model:
+                        description: The card's product name.
+                        type: string
+                      driver:
+                        description: The driver's version.
+                        type: string
+                    required:
+                    - model
+                    - driver
+                    type: object
                   containerImage:
                     description: The container image that it was taken in, as the runtime names it.
                     type: string
@@ -319,7 +454,7 @@ spec:
                     description: The running time that it holds.
                     type: integer
                   card:
-                    description: The card that its GPU state belongs on.
+                    description: The card that its GPU state came from.
                     type: string
                 required:
                 - id
@@ -328,11 +463,188 @@ spec:
                 - workSeconds
                 type: object
                 description: The last good checkpoint.
+              earlierImage:
+                properties:
+                  id:
+                    description: The image's name.
+                    maxLength: 64
+                    pattern: ^[0-9a-z][-0-9a-z]*$
+                    type: string
+                  digest:
+                    description: The SHA-256 of its manifest. An image of format 1 has none, and stays on its node.
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                  size:
+                    description: Its size in bytes.
+                    type: integer
+                  takenAt:
+                    description: When it was taken.
+                    format: date-time
+                    type: string
+                  nodeName:
+                    description: The node that took it.
+                    type: string
+                  copies:
+                    description: The other nodes that have it, or are getting it.
+                    items:
+                      type: string
+                    type: array
+                  storedIn:
+                    description: The shared store that has it.
+                    type: string
+                  failedOn:
+                    description: The nodes that could not restore it.
+                    items:
+                      type: string
+                    type: array
+                  platform:
+                    description: What its process needs of a node.
+                    properties:
+                      architecture:
+                        description: As `uname -m` gives it.
+                        type: string
+                      cpuFeatures:
+                        description: The instruction set extensions, sorted and separated by spaces.
+                        type: string
+                      kernel:
+                        description: The kernel's release.
+                        type: string
+                      criu:
+                        description: CRIU's version.
+                        type: string
+                      runtime:
+                        description: The container runtime's name.
+                        type: string
+                    required:
+                    - architecture
+                    - cpuFeatures
+                    - kernel
+                    - criu
+                    - runtime
+                    type: object
+                  gpu:
+                    description: What its GPU state needs of a card.
+                    properties:
+                      model:
+                        description: The card's product name.
+                        type: string
+                      driver:
+                        description: The driver's version.
+                        type: string
+                    required:
+                    - model
+                    - driver
+                    type: object
+                  containerImage:
+                    description: The container image that it was taken in, as the runtime names it.
+                    type: string
+                  workSeconds:
+                    description: The running time that it holds.
+                    type: integer
+                  card:
+                    description: The card that its GPU state came from.
+                    type: string
+                required:
+                - id
+                - nodeName
+                - containerImage
+                - workSeconds
+                type: object
+                description: An older one that would outlive a node, until the last one would too.
+              failedImage:
+                properties:
+                  id:
+                    description: The image's name.
+                    maxLength: 64
+                    pattern: ^[0-9a-z][-0-9a-z]*$
+                    type: string
+                  digest:
+                    description: The SHA-256 of its manifest. An image of format 1 has none, and stays on its node.
+                    pattern: ^[0-9a-f]{64}$
+                    type: string
+                  size:
+                    description: Its size in bytes.
+                    type: integer
+                  takenAt:
+                    description: When it was taken.
+                    format: date-time
+                    type: string
+                  nodeName:
+                    description: The node that took it.
+                    type: string
+                  copies:
+                    description: The other nodes that have it, or are getting it.
+                    items:
+                      type: string
+                    type: array
+                  storedIn:
+                    description: The shared store that has it.
+                    type: string
+                  failedOn:
+                    description: The nodes that could not restore it.
+                    items:
+                      type: string
+                    type: array
+                  platform:
+                    description: What its process needs of a node.
+                    properties:
+                      architecture:
+                        description: As `uname -m` gives it.
+                        type: string
+                      cpuFeatures:
+                        description: The instruction set extensions, sorted and separated by spaces.
+                        type: string
+                      kernel:
+                        description: The kernel's release.
+                        type: string
+                      criu:
+                        description: CRIU's version.
+                        type: string
+                      runtime:
+                        description: The container runtime's name.
+                        type: string
+                    required:
+                    - architecture
+                    - cpuFeatures
+                    - kernel
+                    - criu
+                    - runtime
+                    type: object
+                  gpu:
+                    description: What its GPU state needs of a card.
+                    properties:
+                      model:
+                        description: The card's product name.
+                        type: string
+                      driver:
+                        description: The driver's version.
+                        type: string
+                    required:
+                    - model
+                    - driver
+                    type: object
+                  containerImage:
+                    description: The container image that it was taken in, as the runtime names it.
+                    type: string
+                  workSeconds:
+                    description: The running time that it holds.
+                    type: integer
+                  card:
+                    description: The card that its GPU state came from.
+                    type: string
+                required:
+                - id
+                - nodeName
+                - containerImage
+                - workSeconds
+                type: object
+                description: The last one that could not be restored. It is kept for study until the job succeeds
+                  or is deleted.
               observedGeneration:
                 description: The generation of the spec that this describes.
                 type: integer
               conditions:
-                description: Running, and where they apply Suspended, WorkLost, Complete and Failed.
+                description: Running, and where they apply Suspended, Saved, WorkLost, Complete and Failed.
                 items:
                   description: One aspect of the resource's state.
                   properties:

@@ -174,13 +174,44 @@ spec:
                     job:
                       description: The job's namespace and name.
                       type: string
+                    jobUid:
+                      description: The job's UID.
+                      type: string
                     transparent:
-                      description: Whether the pod is checkpointed, and not just ended, when it has to leave.
+                      description: Whether the pod's process is saved when it has to leave.
                       type: boolean
+                    signal:
+                      description: Set if the program saves itself instead.
+                      properties:
+                        signal:
+                          description: The signal's name.
+                          type: string
+                        graceSeconds:
+                          description: How long it has to exit after that.
+                          type: number
+                        directory:
+                          description: Where it saves.
+                          type: string
+                      required:
+                      - signal
+                      - graceSeconds
+                      - directory
+                      type: object
+                    intervalSeconds:
+                      description: The time between two checkpoints that leave it running.
+                      type: number
+                    maxImageSize:
+                      description: What its namespace's quota leaves for its next image.
+                      minimum: 0
+                      type: integer
                     restoreFrom:
                       description: The image to restore into the pod.
                       maxLength: 64
                       pattern: ^[0-9a-z][-0-9a-z]*$
+                      type: string
+                    restoreDigest:
+                      description: That image's digest. Images of format 1 have none.
+                      pattern: ^[0-9a-f]{64}$
                       type: string
                     loan:
                       description: The pod's GPU loan.
@@ -211,6 +242,13 @@ spec:
                       description: The pod has ended or is gone, and the agent is to confirm that its processes
                         are.
                       type: boolean
+                    unwanted:
+                      description: The job is deleted or has ended. The pod is not saved, and gets its grace to
+                        end.
+                      type: boolean
+                    superseded:
+                      description: The job has gone on without this pod, which is killed at once.
+                      type: boolean
                   required:
                   - job
                   - transparent
@@ -218,7 +256,129 @@ spec:
                 description: Pods of flash jobs by UID.
                 type: object
               images:
-                description: The checkpoint images that are still needed.
+                description: The checkpoint images that are still needed on this node.
+                items:
+                  maxLength: 64
+                  pattern: ^[0-9a-z][-0-9a-z]*$
+                  type: string
+                type: array
+              transfers:
+                additionalProperties:
+                  description: What one agent is to do with one image.
+                  properties:
+                    digest:
+                      description: Nothing else is taken for this image, whatever a peer or the store has under
+                        its name.
+                      pattern: ^[0-9a-f]{64}$
+                      type: string
+                    size:
+                      description: Its size in bytes.
+                      minimum: 0
+                      type: integer
+                    fetch:
+                      description: Get it, unless the node has it.
+                      type: boolean
+                    sources:
+                      additionalProperties:
+                        description: How other agents reach and recognise one agent.
+                        properties:
+                          address:
+                            description: Its host and port.
+                            type: string
+                          certificate:
+                            description: Its self-signed certificate, as PEM.
+                            type: string
+                        required:
+                        - address
+                        - certificate
+                        type: object
+                      description: The other nodes that have it.
+                      type: object
+                    inStore:
+                      description: The shared store has it.
+                      type: boolean
+                    upload:
+                      description: Put it into the shared store.
+                      type: boolean
+                    readers:
+                      description: The certificates of the agents that may fetch it from this one.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - digest
+                  - size
+                  type: object
+                description: Those that are to be fetched, uploaded or served.
+                type: object
+              checkpoints:
+                properties:
+                  store:
+                    enum:
+                    - Node
+                    - Volume
+                    - S3
+                    type: string
+                    description: 'An image is written to its node''s disk first, and then copied: to a second Node,
+                      to a Volume that all agents share, or to S3.'
+                  s3:
+                    properties:
+                      bucket:
+                        description: An existing, private bucket. Credentials go into the Secret slackwater-s3.
+                        pattern: ^[a-z0-9][-a-z0-9.]{1,61}[a-z0-9]$
+                        type: string
+                      prefix:
+                        description: Where in the bucket the images go.
+                        maxLength: 256
+                        pattern: ^[-A-Za-z0-9_./]*$
+                        type: string
+                      endpoint:
+                        description: The server, unless it is Amazon's.
+                        maxLength: 1024
+                        pattern: ^https?://[^@\s]+$
+                        type: string
+                      region:
+                        description: The bucket's region.
+                        maxLength: 64
+                        pattern: ^[-a-z0-9]+$
+                        type: string
+                    required:
+                    - bucket
+                    type: object
+                    description: 'The bucket, for store: S3.'
+                  nodeQuota:
+                    description: The most that images take on one node's disk.
+                    maxLength: 64
+                    minimum: 0
+                    pattern: ^\+?([0-9]{1,24}(?:\.[0-9]{0,24})?|\.[0-9]{1,24})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                  keepFreePercent:
+                    description: The part of a node's disk that images leave free, so that the kubelet evicts nobody
+                      for them.
+                    maximum: 90
+                    minimum: 0
+                    type: integer
+                  namespaceQuota:
+                    description: The most that the latest images of one namespace's jobs add up to.
+                    maxLength: 64
+                    minimum: 0
+                    pattern: ^\+?([0-9]{1,24}(?:\.[0-9]{0,24})?|\.[0-9]{1,24})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .s3
+                  message: 'is needed with store: S3'
+                  rule: self.store != 'S3' || has(self.s3)
+                description: The cluster's settings for images.
+              cluster:
+                description: What tells this cluster's images from others' in a shared store.
+                type: string
+              collects:
+                description: This agent lists the shared store, and removes from it.
+                type: boolean
+              discard:
+                description: What it is to remove. An image that is given up is never needed again, so an old list
+                  is harmless.
                 items:
                   maxLength: 64
                   pattern: ^[0-9a-z][-0-9a-z]*$
@@ -249,6 +409,79 @@ spec:
               checkpoints:
                 description: Available, or what keeps this node from checkpointing.
                 type: string
+              platform:
+                description: Set once a process has been saved and restored on this node as a trial.
+                properties:
+                  architecture:
+                    description: As `uname -m` gives it.
+                    type: string
+                  cpuFeatures:
+                    description: The instruction set extensions, sorted and separated by spaces.
+                    type: string
+                  kernel:
+                    description: The kernel's release.
+                    type: string
+                  criu:
+                    description: CRIU's version.
+                    type: string
+                  runtime:
+                    description: The container runtime's name.
+                    type: string
+                required:
+                - architecture
+                - cpuFeatures
+                - kernel
+                - criu
+                - runtime
+                type: object
+              peer:
+                description: Where other agents fetch images.
+                properties:
+                  address:
+                    description: Its host and port.
+                    type: string
+                  certificate:
+                    description: Its self-signed certificate, as PEM.
+                    type: string
+                required:
+                - address
+                - certificate
+                type: object
+              images:
+                additionalProperties:
+                  description: One image that a node has, or was asked to get.
+                  properties:
+                    held:
+                      description: It is whole on this node's disk, as far as is known.
+                      type: boolean
+                    storedIn:
+                      description: The name of the shared store that this agent has put it into.
+                      type: string
+                    problem:
+                      description: Why it could not be fetched or uploaded, or what is damaged.
+                      type: string
+                  type: object
+                description: Checkpoint images by name. An agent that cannot transfer any leaves this out.
+                type: object
+              store:
+                description: Set by the agent that collects.
+                properties:
+                  name:
+                    description: Which store.
+                    type: string
+                  images:
+                    description: This cluster's images in it, unfinished ones included.
+                    items:
+                      maxLength: 64
+                      pattern: ^[0-9a-z][-0-9a-z]*$
+                      type: string
+                    type: array
+                  problem:
+                    description: Why it could not be read or cleaned.
+                    type: string
+                required:
+                - name
+                type: object
               gpus:
                 description: The number of cards, or what keeps this node from seeing any.
                 type: string
@@ -313,6 +546,19 @@ spec:
                     reason:
                       type: string
                       description: Why the card is or is not lent.
+                    kind:
+                      description: Its model and driver.
+                      properties:
+                        model:
+                          description: The card's product name.
+                          type: string
+                        driver:
+                          description: The driver's version.
+                          type: string
+                      required:
+                      - model
+                      - driver
+                      type: object
                   required:
                   - ownerContainerId
                   - peak
@@ -352,6 +598,88 @@ spec:
                     message:
                       description: The details of a failure.
                       type: string
+                    deadline:
+                      description: When it is killed, if it has not been saved by then.
+                      format: date-time
+                      type: string
+                    endedAt:
+                      description: When it stopped working at the latest, if it went down with its node.
+                      format: date-time
+                      type: string
+                    saved:
+                      description: The last image that was taken of it.
+                      properties:
+                        id:
+                          description: The image's name.
+                          maxLength: 64
+                          pattern: ^[0-9a-z][-0-9a-z]*$
+                          type: string
+                        digest:
+                          description: The SHA-256 of its manifest.
+                          pattern: ^[0-9a-f]{64}$
+                          type: string
+                        size:
+                          description: Its size in bytes.
+                          minimum: 0
+                          type: integer
+                        takenAt:
+                          description: It holds the work up to this time.
+                          format: date-time
+                          type: string
+                        parkedSeconds:
+                          description: How long the job's GPU state had been off the card in this pod by then.
+                          type: integer
+                        containerImage:
+                          description: The container image that it was taken in.
+                          type: string
+                        platform:
+                          description: Where its process ran. A saved directory has none, and goes anywhere.
+                          properties:
+                            architecture:
+                              description: As `uname -m` gives it.
+                              type: string
+                            cpuFeatures:
+                              description: The instruction set extensions, sorted and separated by spaces.
+                              type: string
+                            kernel:
+                              description: The kernel's release.
+                              type: string
+                            criu:
+                              description: CRIU's version.
+                              type: string
+                            runtime:
+                              description: The container runtime's name.
+                              type: string
+                          required:
+                          - architecture
+                          - cpuFeatures
+                          - kernel
+                          - criu
+                          - runtime
+                          type: object
+                        gpu:
+                          description: The kind of card that its GPU state came from.
+                          properties:
+                            model:
+                              description: The card's product name.
+                              type: string
+                            driver:
+                              description: The driver's version.
+                              type: string
+                          required:
+                          - model
+                          - driver
+                          type: object
+                      required:
+                      - id
+                      - digest
+                      - size
+                      - takenAt
+                      - containerImage
+                      type: object
+                    saveProblem:
+                      description: Why its last periodic checkpoint failed.
+                      type: string
                     restoredAt:
                       description: When its image was restored.
                       format: date-time
@@ -364,6 +692,9 @@ spec:
                         it back.'
                       minimum: 0
                       type: integer
+                    gpuOrigin:
+                      description: The card that its parked GPU state was taken from, if that is not its loan's.
+                      type: string
                     gpuMoving:
                       description: Whether its GPU state is leaving the card or coming back right now.
                       type: boolean

@@ -83,6 +83,71 @@ spec:
                 type: object
                 default: {}
                 description: How long owners wait for borrowers.
+              checkpoints:
+                properties:
+                  store:
+                    enum:
+                    - Node
+                    - Volume
+                    - S3
+                    type: string
+                    default: Node
+                    description: 'An image is written to its node''s disk first, and then copied: to a second Node,
+                      to a Volume that all agents share, or to S3.'
+                  s3:
+                    properties:
+                      bucket:
+                        description: An existing, private bucket. Credentials go into the Secret slackwater-s3.
+                        pattern: ^[a-z0-9][-a-z0-9.]{1,61}[a-z0-9]$
+                        type: string
+                      prefix:
+                        default: ''
+                        description: Where in the bucket the images go.
+                        maxLength: 256
+                        pattern: ^[-A-Za-z0-9_./]*$
+                        type: string
+                      endpoint:
+                        description: The server, unless it is Amazon's.
+                        maxLength: 1024
+                        pattern: ^https?://[^@\s]+$
+                        type: string
+                      region:
+                        default: us-east-1
+                        description: The bucket's region.
+                        maxLength: 64
+                        pattern: ^[-a-z0-9]+$
+                        type: string
+                    required:
+                    - bucket
+                    type: object
+                    description: 'The bucket, for store: S3.'
+                  nodeQuota:
+                    default: 200Gi
+                    description: The most that images take on one node's disk.
+                    maxLength: 64
+                    minimum: 0
+                    pattern: ^\+?([0-9]{1,24}(?:\.[0-9]{0,24})?|\.[0-9]{1,24})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                  keepFreePercent:
+                    default: 10
+                    description: The part of a node's disk that images leave free, so that the kubelet evicts nobody
+                      for them.
+                    maximum: 90
+                    minimum: 0
+                    type: integer
+                  namespaceQuota:
+                    description: The most that the latest images of one namespace's jobs add up to.
+                    maxLength: 64
+                    minimum: 0
+                    pattern: ^\+?([0-9]{1,24}(?:\.[0-9]{0,24})?|\.[0-9]{1,24})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .s3
+                  message: 'is needed with store: S3'
+                  rule: self.store != 'S3' || has(self.s3)
+                default: {}
+                description: Where flash jobs' checkpoint images are kept, and how much room they get.
               rateCaps:
                 properties:
                   resizesPerMinute:
@@ -158,7 +223,7 @@ spec:
                 description: Pods that hold lent capacity.
                 type: integer
               conditions:
-                description: Ready, GrowthBlocked and Backfill.
+                description: Ready, GrowthBlocked, Backfill and Store.
                 items:
                   description: One aspect of the resource's state.
                   properties:

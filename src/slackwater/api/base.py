@@ -73,6 +73,9 @@ PositiveDuration = Annotated[
     Duration, Field(json_schema_extra=rules(rule("self.matches('[1-9]')", "must be longer than zero")))
 ]
 Time = AwareDatetime
+Amount = Annotated[int, Field(ge=0)]
+# These name directories on the node.
+Uid = Annotated[str, Field(pattern=r"^[0-9a-z][-0-9a-z]*$", max_length=64)]
 
 
 def at(seconds: float) -> datetime:

@@ -1,11 +1,12 @@
 """ReclamationConfig: the administrator's cluster-wide settings."""
 
 from enum import StrEnum
+from hashlib import sha256
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
-from slackwater.api.base import Conditions, Duration, Model, PositiveDuration
+from slackwater.api.base import Conditions, Duration, Model, PositiveDuration, Quantity, rule, rules
 from slackwater.api.names import WORKLOAD_LABEL
 
 
@@ -23,6 +24,49 @@ class TakeBackSettings(Model):
     """How long a borrower that is not checkpointed has to end, before it is killed."""
     checkpoint_deadline: PositiveDuration = "2m"
     """How long a checkpoint may take, before the job is killed."""
+
+
+class StoreType(StrEnum):
+    NODE = "Node"
+    VOLUME = "Volume"
+    S3 = "S3"
+
+
+class S3Settings(Model):
+    bucket: Annotated[str, Field(pattern=r"^[a-z0-9][-a-z0-9.]{1,61}[a-z0-9]$")]
+    """An existing, private bucket. Credentials go into the Secret slackwater-s3."""
+    prefix: Annotated[str, Field(max_length=256, pattern=r"^[-A-Za-z0-9_./]*$")] = ""
+    """Where in the bucket the images go."""
+    endpoint: Annotated[str, Field(max_length=1024, pattern=r"^https?://[^@\s]+$")] | None = None
+    """The server, unless it is Amazon's."""
+    region: Annotated[str, Field(max_length=64, pattern=r"^[-a-z0-9]+$")] = "us-east-1"
+    """The bucket's region."""
+
+
+class ImageSettings(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(rule("self.store != 'S3' || has(self.s3)", "is needed with store: S3", ".s3"))
+    )
+
+    store: StoreType = StoreType.NODE
+    """An image is written to its node's disk first, and then copied: to a second Node, to a Volume that all
+    agents share, or to S3."""
+    s3: S3Settings | None = None
+    """The bucket, for store: S3."""
+    node_quota: Quantity = "200Gi"
+    """The most that images take on one node's disk."""
+    keep_free_percent: Annotated[int, Field(ge=0, le=90)] = 10
+    """The part of a node's disk that images leave free, so that the kubelet evicts nobody for them."""
+    namespace_quota: Quantity | None = None
+    """The most that the latest images of one namespace's jobs add up to."""
+
+    @property
+    def store_name(self) -> str:
+        """Changes with the shared store's place, and tells tenants nothing of it. Empty if there is none."""
+        if self.store == StoreType.S3 and self.s3:
+            place = f"{self.s3.endpoint} {self.s3.bucket} {self.s3.prefix}"
+            return f"s3-{sha256(place.encode()).hexdigest()[:8]}"
+        return "volume" if self.store == StoreType.VOLUME else ""
 
 
 class GpuSettings(Model):
@@ -61,6 +105,8 @@ class ConfigSpec(Model):
     reports what it would have done. Release puts everything back."""
     take_back: TakeBackSettings = TakeBackSettings()
     """How long owners wait for borrowers."""
+    checkpoints: ImageSettings = ImageSettings()
+    """Where flash jobs' checkpoint images are kept, and how much room they get."""
     rate_caps: RateCaps = RateCaps()
     """How much may happen at once in the whole cluster."""
     history: HistorySettings = HistorySettings()
@@ -79,4 +125,4 @@ class ConfigStatus(Model):
     borrowers: int = 0
     """Pods that hold lent capacity."""
     conditions: Conditions = ()
-    """Ready, GrowthBlocked and Backfill."""
+    """Ready, GrowthBlocked, Backfill and Store."""

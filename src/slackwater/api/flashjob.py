@@ -1,12 +1,14 @@
 """FlashJob: a program that runs on spare capacity and keeps its progress when it has to leave."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, WithJsonSchema
 
-from slackwater.api.base import Conditions, Json, Model, Quantity, Time, rule, rules
-from slackwater.api.ledger import Loan, Uid
+from slackwater.api.base import Conditions, Json, Model, PositiveDuration, Quantity, Time, Uid, rule, rules
+from slackwater.api.images import Digest, GpuKind, Platform
+from slackwater.api.ledger import Loan, SignalTerms
+from slackwater.api.quantities import parse_duration
 from slackwater.api.reasons import Reason
 
 
@@ -17,6 +19,7 @@ class Capacity(StrEnum):
 
 class CheckpointMode(StrEnum):
     TRANSPARENT = "Transparent"
+    SIGNAL = "Signal"
     DISABLED = "Disabled"
 
 
@@ -104,14 +107,52 @@ class GpuRequest(Model):
 
 
 class CheckpointSettings(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            rule(
+                "self.mode == 'Signal'"
+                " || !(has(self.signal) || has(self.gracePeriod) || has(self.directory))",
+                "signal, gracePeriod and directory need mode: Signal",
+            ),
+            rule("self.mode != 'Disabled' || !has(self.interval)", "needs a mode that saves", ".interval"),
+            rule(
+                "self.?directory.orValue('') == oldSelf.?directory.orValue('')", "is immutable", ".directory"
+            ),
+        )
+    )
+
     mode: Annotated[CheckpointMode, _IMMUTABLE] = CheckpointMode.TRANSPARENT
-    """Transparent saves the unmodified process with CRIU. Disabled starts the job again instead."""
+    """Transparent saves the unmodified process with CRIU. Signal asks the program to save itself into a
+    directory. Disabled starts the job again instead."""
+    interval: PositiveDuration | None = None
+    """The running time between two checkpoints that leave the job running. It bounds what a dead node
+    costs."""
+    signal: Literal["SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2"] | None = None
+    """For Signal: what tells the program to save itself and exit. SIGTERM by default."""
+    grace_period: PositiveDuration | None = None
+    """For Signal: how long it has for that, within the cluster's checkpoint deadline. 30s by default."""
+    directory: Annotated[str | None, Field(max_length=256, pattern=r"^(/\.?[-\w][-\w.]*)+$")] = None
+    """For Signal: where it saves. The next pod starts with the same files there. /checkpoint by default."""
     on_failure: OnFailure = OnFailure.RESTART
     """When a checkpoint or restore fails: Restart from the last good image or the beginning, or Fail."""
 
     @property
     def transparent(self) -> bool:
         return self.mode == CheckpointMode.TRANSPARENT
+
+    @property
+    def saves(self) -> bool:
+        return self.mode != CheckpointMode.DISABLED
+
+    @property
+    def signal_terms(self) -> SignalTerms | None:
+        if self.mode != CheckpointMode.SIGNAL:
+            return None
+        return SignalTerms(
+            signal=self.signal or "SIGTERM",
+            grace_seconds=parse_duration(self.grace_period or "30s"),
+            directory=self.directory or "/checkpoint",
+        )
 
 
 class FlashJobSpec(Model):
@@ -120,8 +161,8 @@ class FlashJobSpec(Model):
     model_config = ConfigDict(
         json_schema_extra=rules(
             rule(
-                "self.checkpoint.mode != 'Transparent' || size(self.template.spec.containers) == 1",
-                "Transparent checkpoints take exactly one container",
+                "self.checkpoint.mode == 'Disabled' || size(self.template.spec.containers) == 1",
+                "Transparent checkpoints take exactly one container, and so does Signal",
                 ".template.spec.containers",
             ),
             rule(
@@ -150,6 +191,10 @@ class FlashJobSpec(Model):
     """True checkpoints the job and deletes its pod. False lets it go on."""
     backoff_limit: Annotated[int, Field(ge=0, le=1000)] = 3
     """How often the program is started again after it fails by itself. Take-backs do not count."""
+    active_deadline_seconds: Annotated[int, Field(ge=1)] | None = None
+    """The job fails this long after its startTime. Time spent waiting for room counts."""
+    ttl_seconds_after_finished: Annotated[int, Field(ge=0)] | None = None
+    """The job is deleted this long after it has succeeded or failed."""
     template: Annotated[Json, WithJsonSchema(_TEMPLATE), _IMMUTABLE]
     """An ordinary pod template with ordinary requests. It cannot be changed."""
 
@@ -163,8 +208,14 @@ class Run(Model):
     """When this record was made."""
     loan: Loan | None = None
     """The GPU memory that is held for the pod."""
+    nodes: tuple[str, ...] = ()
+    """The nodes that can restore the job, of which the scheduler picks one."""
+    restore_from: Uid | None = None
+    """The image that the pod started from, once later ones have taken its place."""
     start_time: Time | None = None
-    """When the process began to do work that no image holds."""
+    """When the process began to work in this pod."""
+    saved_seconds: int = 0
+    """How much of that work an image holds."""
     stop_reason: Reason | None = None
     """Why the operator has asked the agent to suspend the pod."""
     resumes: int = 0
@@ -173,15 +224,31 @@ class Run(Model):
 
 class SavedImage(Model):
     id: Uid
-    """The image's name on its node."""
+    """The image's name."""
+    digest: Digest | None = None
+    """The SHA-256 of its manifest. An image of format 1 has none, and stays on its node."""
+    size: int = 0
+    """Its size in bytes."""
+    taken_at: Time | None = None
+    """When it was taken."""
     node_name: str
-    """The node that holds it."""
+    """The node that took it."""
+    copies: tuple[str, ...] = ()
+    """The other nodes that have it, or are getting it."""
+    stored_in: str | None = None
+    """The shared store that has it."""
+    failed_on: tuple[str, ...] = ()
+    """The nodes that could not restore it."""
+    platform: Platform | None = None
+    """What its process needs of a node."""
+    gpu: GpuKind | None = None
+    """What its GPU state needs of a card."""
     container_image: str
     """The container image that it was taken in, as the runtime names it."""
     work_seconds: int
     """The running time that it holds."""
     card: str | None = None
-    """The card that its GPU state belongs on."""
+    """The card that its GPU state came from."""
 
 
 class FlashJobStatus(Model):
@@ -205,13 +272,21 @@ class FlashJobStatus(Model):
     """The program's exit code, when it last ended by itself."""
     last_checkpoint_time: Time | None = None
     """When the last image was taken."""
+    start_time: Time | None = None
+    """When the job was created, or `suspend` last became false."""
+    completion_time: Time | None = None
+    """When it succeeded or failed."""
     retry_time: Time | None = None
     """No pod is created before this time."""
     run: Run | None = None
     """The operator's record of the current pod."""
     image: SavedImage | None = None
     """The last good checkpoint."""
+    earlier_image: SavedImage | None = None
+    """An older one that would outlive a node, until the last one would too."""
+    failed_image: SavedImage | None = None
+    """The last one that could not be restored. It is kept for study until the job succeeds or is deleted."""
     observed_generation: int = 0
     """The generation of the spec that this describes."""
     conditions: Conditions = ()
-    """Running, and where they apply Suspended, WorkLost, Complete and Failed."""
+    """Running, and where they apply Suspended, Saved, WorkLost, Complete and Failed."""

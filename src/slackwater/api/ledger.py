@@ -1,23 +1,20 @@
 """NodeLedger: the operator's grants to one node, and its agent's report. Internal, but stored."""
 
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field
 
-from slackwater.api.base import Model, Time
-from slackwater.api.config import TakeBackSettings
+from slackwater.api.base import Amount, Model, Time, Uid
+from slackwater.api.config import ImageSettings, TakeBackSettings
+from slackwater.api.images import Digest, GpuKind, ImageReport, Peer, Platform, Saved, StoreReport, Transfer
 from slackwater.api.names import Resource
 from slackwater.api.policy import Strategy
 from slackwater.api.reasons import Reason
 
-# A report is repeated this often while a node has owners, and is stale once three have been missed.
+# A report is repeated this often while a node has owners or flash jobs, and is stale after three misses.
 HEARTBEAT_SECONDS = 15
 STALE_SECONDS = 3 * HEARTBEAT_SECONDS
-
-Amount = Annotated[int, Field(ge=0)]
-# These name directories on the node.
-Uid = Annotated[str, Field(pattern=r"^[0-9a-z][-0-9a-z]*$", max_length=64)]
 
 
 class ResizeRecord(Model):
@@ -91,21 +88,50 @@ class Loan(Model):
     """The loan's size in bytes."""
 
 
+class SignalTerms(Model):
+    """How a program is asked to save itself."""
+
+    signal: str
+    """The signal's name."""
+    grace_seconds: float
+    """How long it has to exit after that."""
+    directory: str
+    """Where it saves."""
+
+
 class RunOrder(Model):
     """What the agent is to do with one pod of a flash job."""
 
     job: str
     """The job's namespace and name."""
+    job_uid: str = ""
+    """The job's UID."""
     transparent: bool
-    """Whether the pod is checkpointed, and not just ended, when it has to leave."""
+    """Whether the pod's process is saved when it has to leave."""
+    signal: SignalTerms | None = None
+    """Set if the program saves itself instead."""
+    interval_seconds: float | None = None
+    """The time between two checkpoints that leave it running."""
+    max_image_size: Amount | None = None
+    """What its namespace's quota leaves for its next image."""
     restore_from: Uid | None = None
     """The image to restore into the pod."""
+    restore_digest: Digest | None = None
+    """That image's digest. Images of format 1 have none."""
     loan: Loan | None = None
     """The pod's GPU loan."""
     stop_reason: Reason | None = None
     """Set when the pod is to be suspended."""
     ended: bool = False
     """The pod has ended or is gone, and the agent is to confirm that its processes are."""
+    unwanted: bool = False
+    """The job is deleted or has ended. The pod is not saved, and gets its grace to end."""
+    superseded: bool = False
+    """The job has gone on without this pod, which is killed at once."""
+
+    @property
+    def keeps_progress(self) -> bool:
+        return (self.transparent or self.signal is not None) and not (self.unwanted or self.superseded)
 
 
 class LedgerSpec(Model):
@@ -120,7 +146,17 @@ class LedgerSpec(Model):
     runs: dict[str, RunOrder] = Field(default_factory=dict)
     """Pods of flash jobs by UID."""
     images: tuple[Uid, ...] = ()
-    """The checkpoint images that are still needed."""
+    """The checkpoint images that are still needed on this node."""
+    transfers: dict[str, Transfer] = Field(default_factory=dict)
+    """Those that are to be fetched, uploaded or served."""
+    checkpoints: ImageSettings = ImageSettings()
+    """The cluster's settings for images."""
+    cluster: str = ""
+    """What tells this cluster's images from others' in a shared store."""
+    collects: bool = False
+    """This agent lists the shared store, and removes from it."""
+    discard: tuple[Uid, ...] = ()
+    """What it is to remove. An image that is given up is never needed again, so an old list is harmless."""
     resizes: tuple[Time, ...] = ()
     """When the latest resizes on this node were asked for. They count towards the cluster's cap."""
     evictions: dict[str, Time] = Field(default_factory=dict)
@@ -164,6 +200,8 @@ class CardReport(Model):
     """The most that all loans together may be."""
     reason: Reason
     """Why the card is or is not lent."""
+    kind: GpuKind | None = None
+    """Its model and driver."""
 
 
 class RunState(StrEnum):
@@ -196,12 +234,22 @@ class RunReport(Model):
     """Why it was suspended or stopped."""
     message: str = ""
     """The details of a failure."""
+    deadline: Time | None = None
+    """When it is killed, if it has not been saved by then."""
+    ended_at: Time | None = None
+    """When it stopped working at the latest, if it went down with its node."""
+    saved: Saved | None = None
+    """The last image that was taken of it."""
+    save_problem: str = ""
+    """Why its last periodic checkpoint failed."""
     restored_at: Time | None = None
     """When its image was restored."""
     container_image: str = ""
     """The container image that its checkpoint was taken in."""
     gpu_parked: Amount | None = None
     """Set while its GPU state is not wholly on the card: the bytes needed to bring it back."""
+    gpu_origin: str | None = None
+    """The card that its parked GPU state was taken from, if that is not its loan's."""
     gpu_moving: bool = False
     """Whether its GPU state is leaving the card or coming back right now."""
     parked_since: Time | None = None
@@ -223,6 +271,14 @@ class LedgerStatus(Model):
     """When the agent wrote this."""
     checkpoints: str = ""
     """Available, or what keeps this node from checkpointing."""
+    platform: Platform | None = None
+    """Set once a process has been saved and restored on this node as a trial."""
+    peer: Peer | None = None
+    """Where other agents fetch images."""
+    images: dict[str, ImageReport] | None = None
+    """Checkpoint images by name. An agent that cannot transfer any leaves this out."""
+    store: StoreReport | None = None
+    """Set by the agent that collects."""
     gpus: str = ""
     """The number of cards, or what keeps this node from seeing any."""
     usage: dict[str, dict[str, Usage]] = Field(default_factory=dict)

@@ -31,6 +31,11 @@ class Reason(StrEnum):
     PAUSED = "Paused", "The ReclamationConfig is Paused: no new shrinks or loans."
     OBSERVING = "Observing", "The ReclamationConfig is in Observe mode: this would have been done."
     RELEASED = "Released", "The ReclamationConfig is in Release mode: everything is put back."
+    STORE_AVAILABLE = "StoreAvailable", "The shared store for checkpoints answers."
+    STORE_UNAVAILABLE = (
+        "StoreUnavailable",
+        "The shared store cannot be used. Checkpoints stay on their nodes.",
+    )
 
     # Data
     NO_DATA = "NoData", "The node's agent has not measured this container yet."
@@ -88,17 +93,30 @@ class Reason(StrEnum):
     WAITING_FOR_CAPACITY = "WaitingForCapacity", "No node that the job can use has room for it."
     WAITING_FOR_GPU_MEMORY = "WaitingForGPUMemory", "No card that the job can use has enough to lend."
     WAITING_FOR_AGENT = "WaitingForAgent", "The pod has ended, and its node has not yet confirmed how."
+    WAITING_FOR_CHECKPOINT = (
+        "WaitingForCheckpoint",
+        "No node or store that has the checkpoint can be reached.",
+    )
+    NO_COMPATIBLE_NODE = "NoCompatibleNode", "No node that the job can use is able to restore its checkpoint."
     POD_REFUSED = "PodRefused", "The API server refused the job's pod. It is tried again later."
     STARTING = "Starting", "The job's pod is starting."
     RUNNING = "Running", "The job's process is running."
     SUSPEND_REQUESTED = "SuspendRequested", "`spec.suspend` is true."
-    CHECKPOINTED = "Checkpointed", "The job's process and files are saved on its node."
+    POD_DELETED = "PodDeleted", "The job's pod was drained, evicted, preempted or deleted."
+    CHECKPOINTED = "Checkpointed", "The job is saved on its node."
+    COPIED = "Copied", "The last checkpoint is on a second node or in the shared store as well."
+    COPY_FAILED = "CopyFailed", "The last checkpoint is on one node only. Copying it is tried again."
     RESUMED = "Resumed", "The job went on from where it was suspended."
     CHECKPOINT_FAILED = "CheckpointFailed", "The checkpoint failed or missed its deadline."
     RESTORE_FAILED = "RestoreFailed", "The saved process could not be brought back."
     GPU_RESTORE_FAILED = "GPURestoreFailed", "The job's GPU memory could not be brought back."
+    SAVED_EARLIER = (
+        "SavedEarlier",
+        "The program exited without saving, and goes on from what it saved before.",
+    )
     LOAN_EXCEEDED = "LoanExceeded", "The job held more GPU memory than its loan, and was killed."
     INTERRUPTED = "Interrupted", "The job's pod was removed, or its node or agent went away."
-    BACKING_OFF = "BackingOff", "The program failed, and starts again from the beginning after a delay."
+    BACKING_OFF = "BackingOff", "The program failed, and starts again after a delay."
     BACKOFF_LIMIT_EXCEEDED = "BackoffLimitExceeded", "The program failed more often than `backoffLimit`."
+    DEADLINE_EXCEEDED = "DeadlineExceeded", "The job was active for longer than `activeDeadlineSeconds`."
     COMPLETED = "Completed", "The program exited with code 0."

@@ -97,12 +97,31 @@ static int install(const char *destination)
     return 0;
 }
 
+/* PID 1 gets no signal that it neither blocks nor handles. */
+static int await_signal(int expected)
+{
+    sigset_t awaited;
+    int received;
+    sigemptyset(&awaited);
+    sigaddset(&awaited, expected);
+    sigaddset(&awaited, SIGTERM);
+    sigprocmask(SIG_BLOCK, &awaited, NULL);
+    while ((received = sigwaitinfo(&awaited, NULL)) < 0) {}
+    return received == expected ? 0 : 128 + received;
+}
+
 int main(int argc, char **argv)
 {
     if (argc == 3 && strcmp(argv[1], "install") == 0)
         return install(argv[2]);
     if (argc == 2 && strcmp(argv[1], "wait") == 0)
         return stand_in();
-    fputs("usage: placeholder install DESTINATION | placeholder wait\n", stderr);
+    /* An init container that lasts until the agent has brought back a saved directory. */
+    if (argc == 3 && strcmp(argv[1], "receive") == 0)
+        return install(argv[2]) || await_signal(SIGUSR1);
+    /* A preStop hook, which keeps the kubelet's signals from the job while the agent saves it. */
+    if (argc == 2 && strcmp(argv[1], "hold") == 0)
+        return await_signal(SIGTERM);
+    fputs("usage: placeholder install DESTINATION | receive DESTINATION | wait | hold\n", stderr);
     return 2;
 }
