@@ -10,6 +10,10 @@ rules:
   - apiGroups: [slackwater.dev]
     resources: [reclamationpolicies, reclamationconfigs, flashjobs]
     verbs: [list, watch]
+  # For ttlSecondsAfterFinished.
+  - apiGroups: [slackwater.dev]
+    resources: [flashjobs]
+    verbs: [delete]
   - apiGroups: [slackwater.dev]
     resources: [reclamationpolicies/status, reclamationconfigs/status, flashjobs/status]
     verbs: [patch]
