@@ -1,13 +1,16 @@
 ARG BASE=debian:13-slim
 
-FROM ${BASE} AS placeholder
+FROM ${BASE} AS native
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
-COPY src/slackwater/native/placeholder.c /build/
-RUN gcc -static -Os -Wall -Wextra -Werror -o /build/placeholder /build/placeholder.c
+COPY src/slackwater/native /build/
+RUN mkdir /built && cd /build && compile="gcc -Os -Wall -Wextra -Werror" \
+    && $compile -static -o /built/placeholder placeholder.c \
+    && $compile -static -o /built/trial-job trial_job.c \
+    && $compile -shared -fPIC -o /built/socket-options.so socket_options.c
 
 FROM ${BASE} AS dependencies
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends criu python3 python3-venv \
+    && apt-get install --yes --no-install-recommends ca-certificates criu openssl python3 python3-venv \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/*
 COPY requirements/runtime.txt /opt/slackwater/requirements.txt
@@ -24,7 +27,7 @@ COPY src /build/src
 RUN pip install --no-cache-dir --no-deps --no-build-isolation --no-index --root /staged /build
 
 FROM dependencies
-COPY --from=placeholder /build/placeholder /usr/local/libexec/slackwater/placeholder
+COPY --from=native /built /usr/local/libexec/slackwater
 COPY --from=project /staged/opt/slackwater /opt/slackwater
 USER 65532:65532
 ENTRYPOINT ["slackwater"]

@@ -9,6 +9,7 @@ import os
 import re
 import shlex
 import stat
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -36,7 +37,15 @@ _STAGE = Path("/run/restore")
 _CONTAINER_FILE = "container.json"
 
 
-def checkpoint(pid: int, pids: list[int], scratch_mounts: list[str], image: str, logs: str) -> None:
+def checkpoint(
+    pid: int,
+    pids: list[int],
+    scratch_mounts: list[str],
+    image: str,
+    logs: str,
+    room: int = sys.maxsize,
+    leave_running: bool = False,
+) -> None:
     """Leaves the job stopped and not dead, so that its files can be saved as the process left them."""
     status, directory = status_of(pid), Path(image)
     if {status["Uid"][0], status["Gid"][0]} != {"0"} and not can_dump_other_users():
@@ -160,7 +169,9 @@ def _criu(
             linux.enter(namespace)
         # If CRIU is killed its children live on, and must not keep the agent waiting on our pipe.
         os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 2)
-        os.execvp("criu", command)
+        os.execvpe(
+            "criu", command, {**os.environ, "LD_PRELOAD": "/usr/local/libexec/slackwater/socket-options.so"}
+        )
 
     if code := linux.in_child(become_criu):
         cause = _cause(log.read_text(errors="replace") if log.exists() else "")
