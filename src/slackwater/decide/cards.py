@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from slackwater.api.images import GpuKind
 from slackwater.api.ledger import CardReport, Loan
 from slackwater.api.policy import Strategy
 from slackwater.api.quantities import GIB
@@ -62,7 +63,9 @@ class Moves:
     in_the_way: tuple[str, ...] = ()
 
 
-def card_report(card: Card, owner_container_id: str, *, shareable: bool, warm: bool) -> CardReport:
+def card_report(
+    card: Card, owner_container_id: str, kind: GpuKind | None, *, shareable: bool, warm: bool
+) -> CardReport:
     if not shareable:
         reason = Reason.CARD_NOT_SHAREABLE
     elif not warm:
@@ -71,7 +74,11 @@ def card_report(card: Card, owner_container_id: str, *, shareable: bool, warm: b
         reason = Reason.LENDING if card.lendable else Reason.NO_SLACK
     lendable = card.lendable if reason == Reason.LENDING else 0
     return CardReport(
-        owner_container_id=owner_container_id, peak=card.owner_peak, lendable=lendable, reason=reason
+        owner_container_id=owner_container_id,
+        peak=card.owner_peak,
+        lendable=lendable,
+        reason=reason,
+        kind=kind,
     )
 
 

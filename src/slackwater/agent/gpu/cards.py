@@ -92,7 +92,8 @@ class Cards:
         peak = history.peak(lender.terms.relend_after_seconds)
         card = Card(reading.usable, reading.free, peak, lender.owner.strategy)
         warm = history.observed_seconds >= lender.owner.warmup_seconds
-        report = card_report(card, lender.container.id, shareable=reading.shareable, warm=warm)
+        kind = reading.kind or (before.report.kind if before else None)
+        report = card_report(card, lender.container.id, kind, shareable=reading.shareable, warm=warm)
         self._sights[uuid] = _Sight(now, use, borrower_pids, report)
         return card
 

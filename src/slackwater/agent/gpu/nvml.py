@@ -6,6 +6,8 @@ from typing import Any
 
 import pynvml
 
+from slackwater.api.images import GpuKind
+
 
 class NvmlError(Exception):
     pass
@@ -19,6 +21,7 @@ class Reading:
     free: int
     by_pid: dict[int, int]
     shareable: bool
+    kind: GpuKind | None = None
 
     def used_by(self, pids: Collection[int]) -> int:
         return sum(used for pid, used in self.by_pid.items() if pid in pids)
@@ -46,7 +49,16 @@ def read(uuid: str) -> Reading:
     except pynvml.NVMLError as error:
         raise NvmlError(str(error)) from error
     by_pid = {process.pid: process.usedGpuMemory or 0 for process in running}
-    return Reading(memory.total - memory.reserved, memory.free, by_pid, shareable)
+    return Reading(memory.total - memory.reserved, memory.free, by_pid, shareable, _kind(card))
+
+
+def _kind(card: Any) -> GpuKind | None:
+    """A card that does not tell is still lent. It only takes no other card's state."""
+    try:
+        model, driver = pynvml.nvmlDeviceGetName(card), pynvml.nvmlSystemGetDriverVersion()
+    except (pynvml.NVMLError, UnicodeDecodeError):
+        return None
+    return GpuKind(model=model, driver=driver) if model and driver else None
 
 
 def _if_supported(query: Callable[[], Any]) -> Any:
