@@ -1,6 +1,7 @@
 import pytest
 
 from tests.harness.api import Api
+from tests.harness.faults import Faults
 from tests.harness.space import new_space
 
 
@@ -13,6 +14,23 @@ def api(cluster):
 def node(cluster):
     """Lending is by node, so a test keeps its pods together. This one has 2 CPUs, nearly all free."""
     return cluster.nodes[-1]
+
+
+@pytest.fixture(scope="session")
+def faults(api):
+    return Faults(api)
+
+
+@pytest.fixture
+def s3(cluster):
+    """The S3 server, running and with an empty bucket."""
+    cluster.s3.start()
+    try:
+        for key in cluster.s3.objects():
+            cluster.s3.delete(key)
+        yield cluster.s3
+    finally:
+        cluster.s3.stop()
 
 
 @pytest.fixture

@@ -3,11 +3,17 @@
 import json
 import secrets
 from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 from kubernetes.utils import parse_quantity
 
-from tests.testbed.cluster import Cluster
+from tests.harness import objects
+from tests.harness.api import SYSTEM
+from tests.harness.faults import STATE
+from tests.harness.waiting import eventually
+from tests.testbed import cgroups
+from tests.testbed.cluster import Cluster, ClusterError
 from tests.testbed.steps import wait_until
 
 pytestmark = pytest.mark.local
@@ -147,3 +153,88 @@ def test_gpus_are_offered_again_after_a_kubelet_restart(cluster: Cluster, pods: 
     pods.start("after-restart", "node-2", "-c", LIST_CARDS, resources={"limits": {"nvidia.com/gpu": 2}})
 
     assert len(json.loads(pods.output("after-restart"))["cuda"]) == 2
+
+
+def test_the_nodes_share_a_directory(cluster: Cluster) -> None:
+    file = f"{cluster.shared_directory}/{secrets.token_hex(3)}"
+
+    cluster.on_node("node-1", "tee", file, stdin="shared")
+
+    assert cluster.on_node("node-2", "sh", "-c", f"cat {file} && rm {file}") == "shared"
+
+
+@pytest.mark.exhaustive
+def test_pods_reach_the_s3_server_and_it_keeps_objects_through_a_stop(s3, pods: Pods) -> None:
+    s3.write("some/key", b"value")
+    s3.stop()
+    s3.start()
+    ask = f"import urllib.request; print(urllib.request.urlopen('{s3.endpoint}/minio/health/live').status)"
+
+    pods.start("s3-client", "node-2", "-c", ask)
+
+    assert pods.output("s3-client") == "200\n"
+    assert (s3.objects(), s3.read("some/key")) == (["some/key"], b"value")
+
+
+@pytest.mark.exhaustive
+def test_a_killed_node_loses_its_processes_and_keeps_its_disk(cluster, faults, space, node) -> None:
+    space.start(objects.idle_pod("idle", node, cpu="100m"))
+    cgroup = cluster.pod_cgroup(node, space.get("Pod", "idle")["metadata"]["uid"])
+    pids = cgroups.processes_below(cgroup)
+    cluster.on_node(node, "touch", "/var/lib/kept", "/run/lost")
+
+    with faults.node_down(node):
+        assert pids
+        assert not [pid for pid in pids if Path(f"/proc/{pid}").exists()]
+
+    assert cluster.on_node(node, "ls", "/var/lib/kept", "/run/lost", check=False) == "/var/lib/kept\n"
+    eventually(lambda: space.container_status("idle")["restartCount"] == 1, "the pod is started again")
+
+
+@pytest.mark.exhaustive
+def test_a_node_that_is_cut_off_runs_on_unheard(api, cluster, faults, node) -> None:
+    def reach_kubelet(origin: str) -> None:
+        address = api.get("Node", node)["status"]["addresses"][0]["address"]
+        cluster.on_node(
+            origin, "python3", "-c", f"import socket; socket.create_connection(('{address}', 10250), 1)"
+        )
+
+    with faults.cut_off(node):
+        reach_kubelet(node)
+        for origin in ("control-plane", api.other_node(node)):
+            with pytest.raises(ClusterError):
+                reach_kubelet(origin)
+        eventually(lambda: api.get("Node", node)["spec"]["taints"], "the node is seen to be unreachable")
+
+    reach_kubelet(api.other_node(node))
+
+
+@pytest.mark.exhaustive
+def test_the_agent_sees_a_full_disk(api, cluster, faults, node) -> None:
+    def free_bytes() -> int:
+        agent = api.system_pods("agent", node)[0]["metadata"]["name"]
+        df = ["df", "--block-size=1", "--output=avail", STATE]
+        return int(cluster.kubectl(f"--namespace={SYSTEM}", "exec", agent, "--", *df).split()[-1])
+
+    with faults.small_disk(node, mib=64) as disk:
+        disk.fill()
+        assert free_bytes() < 1 << 20
+
+    assert free_bytes() > 64 << 20
+
+
+@pytest.mark.exhaustive
+def test_killed_programs_come_back(api, cluster, faults, node) -> None:
+    def processes() -> set[object]:
+        kubelet = cluster.on_node(node, "pidof", "kubelet")
+        return {faults.main_process("operator"), faults.main_process("agent", node), kubelet}
+
+    before = processes()
+
+    faults.kill_operator()
+    faults.kill_agent(node)
+    with faults.killable_kubelet(node) as kill:
+        kill()
+        assert not cluster.on_node(node, "pidof", "kubelet", check=False)
+
+    assert not before & processes()

@@ -50,6 +50,10 @@ class Api:
             if error.status != 404:
                 raise
 
+    def evict(self, pod, namespace):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
+        self._send("POST", self._path("Pod", namespace, pod) + "/eviction", eviction)
+
     def text(self, path):
         return self._client.request("GET", path, serialize=False).data.decode()
 
@@ -116,12 +120,37 @@ class Api:
             select(None)
             self.await_ready("agent", count)
 
+    @contextmanager
+    def cordoned(self, node):
+        self.patch("Node", node, {"spec": {"unschedulable": True}})
+        try:
+            yield
+        finally:
+            self.patch("Node", node, {"spec": {"unschedulable": None}})
+            eventually(lambda: not self._is_tainted(node, "unschedulable"), f"{node} takes pods again")
+
+    def other_node(self, node):
+        return next(other for other in self.cluster.nodes if other != node)
+
+    def operator_node(self):
+        return self.system_pods("operator")[0]["spec"]["nodeName"]
+
+    def move_operator_off(self, node):
+        """Before a node is drained, killed or cut off, unless the operator is to go with it."""
+        if self.operator_node() == node:
+            with self.cordoned(node), self.operator_stopped():
+                pass
+
     def await_ready(self, component, count):
         def ready():
             pods = [pod for pod in self.system_pods(component) if "deletionTimestamp" not in pod["metadata"]]
             return sum(pod["status"]["containerStatuses"][0]["ready"] for pod in pods) == count
 
         eventually(ready, f"the {component} is ready", timeout=90)
+
+    def _is_tainted(self, node, name):
+        taints = self.get("Node", node)["spec"].get("taints", ())
+        return any(taint["key"] == f"node.kubernetes.io/{name}" for taint in taints)
 
     def _path(self, kind, namespace, name=None, version=None):
         resource = self._client.resources.get(api_version=version or _VERSIONS.get(kind, "v1"), kind=kind)

@@ -179,6 +179,22 @@ class Space:
         eventually(lambda: not self.job_pods(job), f"the pod of {job} is deleted")
         return self.job_status(job)
 
+    def move(self, job, evict=False):
+        """Gives its status once it runs on another node. It must have no nodeSelector."""
+        before = self.await_phase("FlashJob", job, "Running")
+
+        def arrived():
+            status = self.job_status(job)
+            return status["phase"] == "Running" and status["nodeName"] != before["nodeName"] and status
+
+        with self.api.cordoned(before["nodeName"]):
+            if evict:
+                self.api.evict(before["podName"], self.name)
+            else:
+                self.suspend(job)
+                self.patch("FlashJob", job, suspend=False)
+            return eventually(arrived, f"{job} runs on another node", timeout=90)
+
     def finish(self, job, exit_code=0):
         self.run_in(self.job_status(job)["podName"], f"echo {exit_code} >/tmp/finish")
 

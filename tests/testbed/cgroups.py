@@ -77,9 +77,23 @@ def processes(name: str) -> set[int]:
     return {pid for directory in directories(name).values() for pid in _processes(directory)}
 
 
-def destroy_tree() -> None:
-    tops = {*_recorded_tops().values(), *_tops_for_caller().values()}
+def memory_directory(name: str) -> Path:
+    return directories(name)["" if is_v2() else "memory"]
 
+
+def processes_below(directory: Path) -> list[int]:
+    return [pid for entry in os.walk(directory) for pid in _processes(Path(entry[0]))]
+
+
+def destroy_tree() -> None:
+    _destroy({*_recorded_tops().values(), *_tops_for_caller().values()})
+
+
+def destroy(name: str) -> None:
+    _destroy(set(directories(name).values()))
+
+
+def _destroy(tops: set[Path]) -> None:
     def kill_and_remove() -> bool:
         deepest_first = [Path(entry[0]) for top in tops for entry in os.walk(top, topdown=False)]
         for directory in deepest_first:

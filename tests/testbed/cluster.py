@@ -2,12 +2,16 @@
 
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from tests.testbed import images, network, paths
+from tests.testbed import cgroups, images, network, paths
 from tests.testbed.machine import Machine
+from tests.testbed.node import SHARED_DIRECTORY, boot_again
+from tests.testbed.s3 import S3Server
 from tests.testbed.steps import ClusterError, run, wait_until
 
 __all__ = ["Cluster", "ClusterError"]
@@ -57,6 +61,27 @@ class Cluster:
         self._require_local()
         return paths.AUDIT_LOG
 
+    @cached_property
+    def s3(self) -> S3Server:
+        self._require_local()
+        return S3Server()
+
+    @property
+    def shared_directory(self) -> str:
+        """A path that leads to the same files on both nodes."""
+        self._require_local()
+        return SHARED_DIRECTORY
+
+    def path_on(self, node: str, path: str) -> Path:
+        """Where the host sees a file of a running node."""
+        return Path(f"/proc/{self._machine(node).pid}/root{path}")
+
+    def pod_cgroup(self, node: str, pod_uid: str) -> Path | None:
+        """Where the host sees the pod's memory cgroup, while there is one."""
+        pods = cgroups.memory_directory(self._machine(node).name) / "kubepods"
+        places = (pods / qos / f"pod{pod_uid}" for qos in ("burstable", "besteffort", ""))
+        return next((place for place in places if place.exists()), None)
+
     def on_node(
         self, node: str, *argv: str, stdin: str | None = None, check: bool = True, timeout: float = 120
     ) -> str:
@@ -66,7 +91,34 @@ class Cluster:
     def restart_kubelet(self, node: str) -> None:
         """Return when the new kubelet answers and the device plugin has registered with it."""
         self._machine(node).restart("kubelet")
+        self._await_kubelet(node)
 
+    def kill_kubelet(self, node: str) -> None:
+        self._machine(node).kill_service("kubelet")
+
+    def start_kubelet(self, node: str) -> None:
+        self._machine(node).start("kubelet")
+        self._await_kubelet(node)
+
+    def kill_node(self, node: str) -> None:
+        """All of its processes at once."""
+        self._machine(node).power_off()
+
+    def boot_node(self, node: str) -> None:
+        """After `kill_node`, with the disk that it had."""
+        boot_again(self._machine(node))
+        self._await_kubelet(node)
+
+    @contextmanager
+    def cut_off(self, node: str) -> Iterator[None]:
+        """From the control plane and the other node. `on_node` still works."""
+        network.cut_off(self._machine(node))
+        try:
+            yield
+        finally:
+            network.bring_back(self._machine(node))
+
+    def _await_kubelet(self, node: str) -> None:
         def has_gpus() -> bool:
             metrics = self.kubectl("get", f"--raw=/api/v1/nodes/{node}/proxy/metrics")
             return 'kubelet_device_plugin_registration_total{resource_name="nvidia.com/gpu"}' in metrics

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.testbed import network
+from tests.testbed import network, paths, s3
 from tests.testbed.credentials import INSIDE as PKI
 from tests.testbed.network import CONTROL_PLANE
 from tests.testbed.steps import wait_until
@@ -58,6 +58,9 @@ _CONTROLLER_MANAGER = [
     # Deleting a namespace takes a few requests for every kind of resource.
     "--kube-api-qps=500",
     "--kube-api-burst=1000",
+    # Tests wait for a dead node to be noticed. This is ten missed renewals of its lease.
+    "--node-monitor-grace-period=20s",
+    "--node-monitor-period=1s",
     # No volume is ever attached here, and these controllers poll.
     "--controllers=*,-persistentvolume-attach-detach-controller,-persistentvolume-expander-controller",
 ]
@@ -67,7 +70,8 @@ def boot() -> None:
     CONTROL_PLANE.add_file("/etc/testbed/audit-policy.json", json.dumps(_AUDIT_POLICY))
     for argv in (_ETCD, _API_SERVER, _SCHEDULER, _CONTROLLER_MANAGER):
         CONTROL_PLANE.add_service(argv[0], argv)
-    CONTROL_PLANE.boot(read_only={})
+    s3.add_service()
+    CONTROL_PLANE.boot(read_only={"/opt/s3": paths.S3_SERVER})
 
 
 def start() -> None:

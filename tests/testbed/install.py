@@ -13,7 +13,9 @@ WORKLOADS = {"Deployment": "slackwater-operator", "DaemonSet": "slackwater-agent
 _CRASHES_BEFORE_GIVING_UP = 3
 
 
-def install(cluster: Cluster, manifests: Path, image_digest: str) -> None:
+def install(
+    cluster: Cluster, manifests: Path, image_digest: str, s3_keys: dict[str, str] | None = None
+) -> None:
     overlay = paths.TESTBED / "overlay"
     # The tag stays the same, so this annotation is what replaces the pods when the image has changed.
     template = {"metadata": {"annotations": {"testbed.slackwater.dev/image": image_digest}}}
@@ -29,7 +31,13 @@ def install(cluster: Cluster, manifests: Path, image_digest: str) -> None:
             for patch in patches
         ],
     }
-    write(overlay / "kustomization.yaml", json.dumps(kustomization))
+    if s3_keys:
+        literals = [f"{name}={value}" for name, value in s3_keys.items()]
+        kustomization["secretGenerator"] = [
+            {"name": "slackwater-s3", "namespace": NAMESPACE, "literals": literals}
+        ]
+        kustomization["generatorOptions"] = {"disableNameSuffixHash": True}
+    write(overlay / "kustomization.yaml", json.dumps(kustomization), 0o600)
     cluster.kubectl("apply", "--server-side", "--force-conflicts", "--kustomize", overlay)
     try:
         _wait_until_ready(cluster)

@@ -21,6 +21,7 @@ from tests.testbed import (
     node,
     paths,
     preflight,
+    s3,
     software,
 )
 from tests.testbed.cluster import Cluster
@@ -31,11 +32,13 @@ from tests.testbed.steps import announced, fingerprint, in_parallel, is_current,
 _DEFINITION = [
     "control_plane.py",
     "credentials.py",
+    "forwarder.py",
     "gpu_driver",
     "machine.py",
     "network.py",
     "node.py",
     "node_files",
+    "s3.py",
     "sandbox.py",
 ]
 _STARTED = paths.CLUSTER / "started"
@@ -46,7 +49,7 @@ def up(bare: bool = False) -> Cluster:
     preflight.check()
     with _locked():
         definition = fingerprint(
-            software.MACHINE_FINGERPRINT, *[paths.SOURCES / name for name in _DEFINITION]
+            software.MACHINE_FINGERPRINT, software.S3_PACKAGE, *[paths.SOURCES / name for name in _DEFINITION]
         )
         is_usable = is_current(_STARTED, definition) and _is_running()
         if not is_usable:
@@ -54,7 +57,7 @@ def up(bare: bool = False) -> Cluster:
         in_parallel(
             software.make_machine_root,
             software.make_base_archive,
-            software.install_kubernetes,
+            software.install_servers,
             partial(gpu_driver.build, paths.GPU_DRIVER),
         )
         paths.IMAGES.mkdir(exist_ok=True)
@@ -78,7 +81,7 @@ def up(bare: bool = False) -> Cluster:
         in_parallel(*[partial(load_images, machine) for machine in network.NODES])
         cluster = Cluster.local()
         if not bare:
-            install.install(cluster, paths.SOURCES / "overlay", images.SLACKWATER.digest)
+            install.install(cluster, paths.SOURCES / "overlay", images.SLACKWATER.digest, s3.keys())
         return cluster
 
 
@@ -111,9 +114,11 @@ def _is_running() -> bool:
 def _start() -> None:
     cgroups.create_tree()
     credentials.create()
-    in_parallel(control_plane.boot, *[partial(node.boot, machine) for machine in network.NODES])
+    in_parallel(control_plane.boot, *[partial(node.create, machine) for machine in network.NODES])
     network.connect()
-    credentials.write_host_kubeconfig(forwarder.start())
+    api_port, s3_port = forwarder.start(network.API_PORT, s3.PORT)
+    credentials.write_host_kubeconfig(api_port)
+    s3.record_host_port(s3_port)
     _write_kubectl_wrapper()
     in_parallel(control_plane.start, *[partial(node.start_runtime, machine) for machine in network.NODES])
     in_parallel(*[partial(node.join_cluster, machine) for machine in network.NODES])

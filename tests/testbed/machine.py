@@ -1,10 +1,13 @@
 """A machine of the cluster: a sandbox whose daemons runit keeps running."""
 
+import json
+import os
 import shlex
 import shutil
+import signal
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tests.testbed import cgroups, paths, sandbox
@@ -47,10 +50,10 @@ class Machine:
         self.add_file(f"{_SERVICES}/{name}/run", script, 0o755)
         self.add_file(f"{_SERVICES}/{name}/down", "")
 
-    def boot(self, read_only: Mapping[str, Path]) -> None:
+    def boot(self, read_only: Mapping[str, Path], shared: Mapping[str, Path] | None = None) -> None:
         shutil.rmtree(self.logs, ignore_errors=True)
         # containerd's overlays cannot have their upper layers on the root, which is an overlay itself.
-        writable = {"/var/lib": self.directory / "var-lib", "/var/log": self.logs}
+        writable = {"/var/lib": self.directory / "var-lib", "/var/log": self.logs, **(shared or {})}
         for directory in writable.values():
             directory.mkdir(parents=True, exist_ok=True)
         self.add_file("/etc/hosts", f"127.0.0.1 localhost\n{self.address} {self.name}\n")
@@ -63,6 +66,12 @@ class Machine:
             read_only={target: str(source) for target, source in read_only.items()},
             machine=self.name,
         )
+        write(self._definition, json.dumps(asdict(machine)))
+        self.power_on()
+
+    def power_on(self) -> None:
+        """With the disk as it was left. The services wait for `start`."""
+        machine = sandbox.Sandbox(**json.loads(self._definition.read_text()))
         cgroups.create(self.name)
         boot_log = self.logs / "boot.log"
         detach(machine.command(), boot_log).wait()
@@ -70,6 +79,12 @@ class Machine:
             wait_until(lambda: self._init_name() == "catatonit", f"{self.name} has booted", timeout=30)
         except ClusterError as error:
             raise ClusterError(f"{error}\n{boot_log.read_text()}") from None
+
+    def power_off(self) -> None:
+        """The kernel kills a PID namespace with its first process, so nothing gets to react."""
+        if self.is_running():
+            os.kill(self.pid, signal.SIGKILL)
+        cgroups.destroy(self.name)
 
     def command(self, *argv: str) -> list[str]:
         """The host command that runs `argv` in the machine's namespaces and cgroup."""
@@ -88,6 +103,19 @@ class Machine:
 
     def restart(self, service: str) -> None:
         self.run("sv", "-w", "30", "force-restart", f"{_SERVICES}/{service}")
+
+    def kill_service(self, service: str) -> None:
+        """It stays down until `start`."""
+        directory = f"{_SERVICES}/{service}"
+        # "Once" keeps runit from starting it again. "Down" would send SIGTERM first.
+        self.run(
+            "sh", "-ec", 'if [ -s "$0/supervise/pid" ]; then printf ok >"$0/supervise/control"; fi', directory
+        )
+        wait_until(lambda: self.run("sv", "status", directory).startswith("down"), f"{service} is down")
+
+    @property
+    def _definition(self) -> Path:
+        return self.directory / "sandbox.json"
 
     def _init_name(self) -> str:
         return Path(f"/proc/{self.pid}/comm").read_text().strip() if self.is_running() else ""

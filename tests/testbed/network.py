@@ -21,22 +21,42 @@ def pod_range(node: Machine) -> str:
 
 def connect() -> None:
     _configure(CONTROL_PLANE, "link add eth0 type bridge")
+    _bring_up(CONTROL_PLANE)
     for node in NODES:
-        # The node has no name inside the control plane, so its namespace is passed as an open file.
-        veth = f"ip link add {node.name} up master eth0 type veth peer eth0 netns /dev/fd/3"
-        run("sh", "-c", f'exec "$@" 3</proc/{node.pid}/ns/net', "sh", *CONTROL_PLANE.command(*veth.split()))
-    for machine in MACHINES:
-        _configure(
-            machine,
-            "link set lo up",
-            f"address add {machine.address}/24 dev eth0",
-            "link set eth0 up",
-            *[f"route add {pod_range(node)} via {node.address}" for node in NODES if node != machine],
-        )
-    for node in NODES:
-        # kube-proxy only sees packets that have some route.
-        _configure(node, f"route add {SERVICE_RANGE} dev eth0")
-        node.run("sysctl", "net.ipv4.ip_forward=1")
+        attach(node)
+
+
+def attach(node: Machine) -> None:
+    # The kernel removes a dead node's link in its own time.
+    CONTROL_PLANE.run("ip", "link", "delete", node.name, check=False)
+    # The node has no name inside the control plane, so its namespace is passed as an open file.
+    veth = f"ip link add {node.name} up master eth0 type veth peer eth0 netns /dev/fd/3"
+    run("sh", "-c", f'exec "$@" 3</proc/{node.pid}/ns/net', "sh", *CONTROL_PLANE.command(*veth.split()))
+    _bring_up(node)
+    # kube-proxy only sees packets that have some route.
+    _configure(node, f"route add {SERVICE_RANGE} dev eth0")
+    node.run("sysctl", "net.ipv4.ip_forward=1")
+
+
+def cut_off(node: Machine) -> None:
+    """Its link stays up, and its packets go nowhere."""
+    _configure(CONTROL_PLANE, f"link set {node.name} nomaster")
+
+
+def bring_back(node: Machine) -> None:
+    _configure(CONTROL_PLANE, f"link set {node.name} master eth0")
+
+
+def _bring_up(machine: Machine) -> None:
+    _configure(
+        machine,
+        "link set lo up",
+        # Fixed, so that the others' neighbour tables are still right after a reboot.
+        f"link set eth0 address 02:00:00:00:00:{MACHINES.index(machine) + 1:02}",
+        f"address add {machine.address}/24 dev eth0",
+        "link set eth0 up",
+        *[f"route add {pod_range(node)} via {node.address}" for node in NODES if node != machine],
+    )
 
 
 def _configure(machine: Machine, *commands: str) -> None:

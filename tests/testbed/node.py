@@ -14,6 +14,7 @@ from tests.testbed.steps import wait_until
 ALLOCATABLE_CPUS = 2
 ALLOCATABLE_MEMORY = 11 << 30
 GPUS = 2
+SHARED_DIRECTORY = "/mnt/shared"
 RUNTIME_CLASS = {
     "apiVersion": "node.k8s.io/v1",
     "kind": "RuntimeClass",
@@ -59,7 +60,7 @@ def card_uuids(node: Machine) -> list[str]:
     return [f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'gpu-{index}.{node.name}')}" for index in range(GPUS)]
 
 
-def boot(node: Machine) -> None:
+def create(node: Machine) -> None:
     node.add_file("/etc/containerd/config.toml", _CONTAINERD_CONFIG)
     node.add_file("/etc/testbed/cni/pods.conflist", json.dumps(_pod_network(node)))
     node.add_file("/etc/testbed/kubelet.json", json.dumps(_kubelet_config(node)))
@@ -83,8 +84,16 @@ def boot(node: Machine) -> None:
             "/opt/gpu-driver": paths.GPU_DRIVER,
             "/opt/images": paths.IMAGES,
             "/usr/sbin/runc": paths.TOOLS / "bin/runc",
-        }
+        },
+        shared={SHARED_DIRECTORY: paths.SHARED},
     )
+
+
+def boot_again(node: Machine) -> None:
+    node.power_on()
+    network.attach(node)
+    start_runtime(node)
+    join_cluster(node)
 
 
 def start_runtime(node: Machine) -> None:
@@ -129,6 +138,7 @@ def _kubelet_config(node: Machine) -> dict[str, object]:
         "maxOpenFiles": resource.getrlimit(resource.RLIMIT_NOFILE)[1],
         # Tests wait for these.
         "crashLoopBackOff": {"maxContainerRestartPeriod": "2s"},
+        "nodeLeaseDurationSeconds": 8,  # It is renewed after a quarter of that.
         "nodeStatusUpdateFrequency": "2s",
         "nodeStatusReportFrequency": "5m",
         "syncFrequency": "10s",

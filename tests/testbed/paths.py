@@ -8,6 +8,7 @@ TESTBED = CHECKOUT / ".testbed"
 
 # Caches, which outlive `down`.
 TOOLS = TESTBED / "tools"
+S3_SERVER = TESTBED / "s3-server"
 MACHINE_ROOT = TESTBED / "machine-root"
 BUILDER = TESTBED / "builder"
 IMAGES = TESTBED / "images"
@@ -19,6 +20,7 @@ KUBECTL = TOOLS / "bin/kubectl"
 # The running cluster.
 CLUSTER = TESTBED / "cluster"
 PKI = CLUSTER / "pki"
+SHARED = CLUSTER / "shared"
 KUBECONFIG = TESTBED / "kubeconfig"
 KUBECTL_WRAPPER = TESTBED / "kubectl"
 KUBECTL_CACHE = CLUSTER / "kubectl-cache"

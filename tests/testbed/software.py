@@ -1,4 +1,4 @@
-"""The cluster's programs: Kubernetes and runc from conda-forge, the rest from Debian 13."""
+"""The cluster's programs: Kubernetes, runc and MinIO from conda-forge, the rest from Debian 13."""
 
 import os
 import shutil
@@ -13,6 +13,7 @@ CONDA_PACKAGES = [
     "kubernetes-server=1.34.3",
     "runc=1.4",  # Debian's cannot checkpoint with `--manage-cgroups-mode ignore`.
 ]
+S3_PACKAGE = "minio-server=2025.01.20"
 DEBIAN_SUITE = "trixie"  # The CRIU of Debian 12 does not start on recent kernels.
 MACHINE_PACKAGES = [
     "buildah",
@@ -46,12 +47,13 @@ MACHINE_FINGERPRINT = fingerprint(BASE_FINGERPRINT, *MACHINE_PACKAGES, *CONDA_PA
 
 
 def install_kubernetes() -> None:
-    def install() -> None:
-        shutil.rmtree(paths.TOOLS, ignore_errors=True)
-        channel = ["--override-channels", "--channel", "conda-forge"]
-        run("micromamba", "create", "--yes", "--quiet", "--prefix", paths.TOOLS, *channel, *CONDA_PACKAGES)
+    _install_from_conda_forge("Kubernetes", paths.TOOLS, *CONDA_PACKAGES)
 
-    unless_current(paths.STAMPS / "tools", fingerprint(*CONDA_PACKAGES), "installing Kubernetes", install)
+
+def install_servers() -> None:
+    """One after the other, since micromamba locks its cache."""
+    install_kubernetes()
+    _install_from_conda_forge("the S3 server", paths.S3_SERVER, S3_PACKAGE)
 
 
 def make_machine_root() -> None:
@@ -84,6 +86,15 @@ def apt_source() -> str:
     if not mirrors:
         raise ClusterError("apt knows no Debian mirror. Add one to its sources and run `apt-get update`.")
     return f"deb {mirrors[0]} {DEBIAN_SUITE} main"
+
+
+def _install_from_conda_forge(what: str, prefix: Path, *packages: str) -> None:
+    def install() -> None:
+        shutil.rmtree(prefix, ignore_errors=True)
+        channel = ["--override-channels", "--channel", "conda-forge"]
+        run("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, *channel, *packages)
+
+    unless_current(paths.STAMPS / prefix.name, fingerprint(*packages), f"installing {what}", install)
 
 
 def _bootstrap(target: Path, *options: str) -> None:
