@@ -13,7 +13,7 @@ from tests.testbed import gpu_driver
 DRIVER = os.environ.get("SLACKWATER_GPU", "emulated")
 if DRIVER not in ("emulated", "real"):
     raise pytest.UsageError(f"SLACKWATER_GPU must be 'emulated' or 'real', not {DRIVER!r}")
-collect_ignore = ["test_emulation.py"] if DRIVER == "real" else []
+collect_ignore = ["test_emulation.py", "test_agent_worker.py"] if DRIVER == "real" else []
 
 
 @pytest.fixture(scope="session")
@@ -31,7 +31,11 @@ def environment(state_dir, tmp_path_factory):
     libraries = tmp_path_factory.mktemp("gpu-driver")
     gpu_driver.build(libraries)
     inherited = {name: value for name, value in os.environ.items() if not name.endswith("_VISIBLE_DEVICES")}
-    return {**inherited, "LD_LIBRARY_PATH": str(libraries), "EMULATED_GPU_DIR": str(state_dir)}
+    return inherited | {
+        "LD_LIBRARY_PATH": str(libraries),
+        "EMULATED_GPU_DIR": str(state_dir),
+        "EMULATED_GPU_DEVICES": str(gpu_driver.expose_cards(state_dir / "dev", range(len(EMULATED_CARDS)))),
+    }
 
 
 @pytest.fixture
@@ -58,6 +62,15 @@ def agent(environment):
 def card(agent):
     """The UUID of CUDA's device 0."""
     return agent.device_uuids()[0]
+
+
+@pytest.fixture(scope="session")
+def twin(agent, card):
+    """Another card of the same model."""
+    alike = [each for each in agent.card_uuids() if agent.query(each, "Name") == agent.query(card, "Name")]
+    if len(alike) < 2 or int(agent.nvmlSystemGetDriverVersion().split(".")[0]) < 580:
+        pytest.skip("moving between cards takes two of one model, and driver 580")
+    return next(each for each in alike if each != card)
 
 
 @pytest.fixture

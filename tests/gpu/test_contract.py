@@ -1,4 +1,4 @@
-"""What Slackwater assumes of any NVIDIA driver. On a real one, run as root with device 0 otherwise idle."""
+"""What Slackwater assumes of any NVIDIA driver. On a real one, run as root with the cards otherwise idle."""
 
 import os
 import time
@@ -18,9 +18,14 @@ def suspend(agent, job):
     agent.checkpoint(job.pid)
 
 
-def resume(agent, job):
-    agent.restore(job.pid)
+def resume(agent, job, pairs=None):
+    agent.restore(job.pid, pairs)
     agent.unlock(job.pid)
+
+
+def swapping(agent, one, other):
+    """Outside a container a process has every card of the machine, and each needs a pair."""
+    return {each: each for each in agent.card_uuids()} | {one: other, other: one}
 
 
 def test_cuda_and_nvml_describe_the_same_card(agent, card):
@@ -230,3 +235,56 @@ def test_a_restore_without_room_is_fatal(agent, job, spawn_job):
         agent.restore(job.pid)
     with fails_with(CUresult.CUDA_ERROR_ILLEGAL_STATE):
         agent.unlock(job.pid)
+
+
+def test_a_process_goes_on_with_its_data_on_another_card(agent, card, twin, job):
+    address = job.store(DATA)
+    suspend(agent, job)
+    resume(agent, job, swapping(agent, card, twin))
+    assert job.read(address, len(DATA)) == DATA
+    job.cuMemAlloc(GIB)
+    assert agent.users(twin)[job.pid] > GIB
+    assert job.pid not in agent.users(card)
+
+
+def test_a_process_that_has_moved_belongs_to_its_new_card(agent, card, twin, job):
+    address = job.store(DATA)
+    for pairs, now_on in [
+        (swapping(agent, card, twin), twin),
+        (None, twin),
+        (swapping(agent, card, twin), card),
+    ]:
+        suspend(agent, job)
+        resume(agent, job, pairs)
+        assert job.pid in agent.users(now_on)
+    assert job.read(address, len(DATA)) == DATA
+
+
+@pytest.mark.parametrize("masked", [False, True], ids=["unused card", "card hidden by CUDA_VISIBLE_DEVICES"])
+def test_a_missing_pair_is_refused_and_does_no_harm(agent, card, twin, spawn_job, masked):
+    job = spawn_job(**({"CUDA_VISIBLE_DEVICES": card} if masked else {}))
+    address = job.store(DATA)
+    suspend(agent, job)
+    with fails_with(CUresult.CUDA_ERROR_INVALID_VALUE):
+        agent.restore(job.pid, {card: twin})
+    resume(agent, job)
+    assert job.read(address, len(DATA)) == DATA
+
+
+def test_another_card_needs_room_too(agent, card, twin, job, spawn_job):
+    job.cuMemAlloc(GIB)
+    suspend(agent, job)
+    owner = spawn_job(CUDA_VISIBLE_DEVICES=twin)
+    owner.cuMemAlloc(owner.cuMemGetInfo()[0] - GIB // 2)
+    with fails_with(CUresult.CUDA_ERROR_OUT_OF_MEMORY):
+        agent.restore(job.pid, swapping(agent, card, twin))
+
+
+def test_a_process_without_a_context_can_be_checkpointed(agent, card, spawn):
+    idle = spawn()
+    idle.cuInit(0)
+    assert idle.pid not in agent.users(card)
+    suspend(agent, idle)
+    resume(agent, idle)
+    idle.open_context()
+    assert idle.pid in agent.users(card)

@@ -14,6 +14,7 @@ from tests.gpu.harness import EMULATED_CARDS, GIB, MIB, fails_with, wait_until
 from tests.testbed import gpu_driver
 
 FIRST, SECOND = EMULATED_CARDS
+UNKNOWN = "GPU-cccccccc-0123-4567-89ab-cdef01234567"
 CONTEXT = RESERVE = 256 * MIB
 IDLE_FREE = 80 * GIB - RESERVE
 CONTAINER = ("unshare", "--pid", "--mount-proc", "--net", "--ipc", "--fork", "--kill-child")
@@ -110,28 +111,20 @@ def test_a_function_is_found_in_the_form_of_the_version_asked_for(agent):
 
 
 @pytest.mark.parametrize(
-    ("variables", "in_nvml", "in_cuda"),
+    ("devices", "mask", "in_nvml", "in_cuda"),
     [
-        ({"NVIDIA_VISIBLE_DEVICES": "all"}, [FIRST, SECOND], [FIRST, SECOND]),
-        ({"NVIDIA_VISIBLE_DEVICES": SECOND}, [SECOND], [SECOND]),
-        ({"NVIDIA_VISIBLE_DEVICES": "1", "CUDA_VISIBLE_DEVICES": "0"}, [SECOND], [SECOND]),
-        (
-            {"NVIDIA_VISIBLE_DEVICES": "1,0", "CUDA_VISIBLE_DEVICES": "GPU-bb,0"},
-            [FIRST, SECOND],
-            [SECOND, FIRST],
-        ),
-        ({"CUDA_VISIBLE_DEVICES": "1,7,0"}, [FIRST, SECOND], [SECOND]),
-    ],
-    ids=[
-        "all",
-        "by UUID",
-        "CUDA counts within the container",
-        "only CUDA reorders",
-        "a bad entry ends the list",
+        pytest.param([0, 1], None, [FIRST, SECOND], [FIRST, SECOND], id="all"),
+        pytest.param([1], None, [SECOND], [SECOND], id="one device file"),
+        pytest.param([1], "0", [SECOND], [SECOND], id="CUDA counts within the container"),
+        pytest.param([0, 1], "GPU-bb,0", [FIRST, SECOND], [SECOND, FIRST], id="only CUDA reorders"),
+        pytest.param([0, 1], "1,7,0", [FIRST, SECOND], [SECOND], id="a bad entry ends the list"),
     ],
 )
-def test_the_environment_picks_the_cards(agent, spawn_job, variables, in_nvml, in_cuda):
-    job = spawn_job(**variables)
+def test_device_files_and_the_mask_pick_the_cards(
+    agent, spawn_job, tmp_path, devices, mask, in_nvml, in_cuda
+):
+    masked = {"CUDA_VISIBLE_DEVICES": mask} if mask else {}
+    job = spawn_job(EMULATED_GPU_DEVICES=str(gpu_driver.expose_cards(tmp_path, devices)), **masked)
     job.nvmlInit()
     assert (job.card_uuids(), job.device_uuids()) == (in_nvml, in_cuda)
     assert agent.users(in_cuda[0]) == {job.pid: CONTEXT}
@@ -315,3 +308,50 @@ def test_killing_the_target_ends_its_checkpoint_at_once(agent, job, set_transfer
     with fails_with(CUresult.CUDA_ERROR_INVALID_VALUE):
         agent.finish()
     assert agent.free_bytes(FIRST) == IDLE_FREE
+
+
+@pytest.fixture
+def confined(agent, spawn_job, tmp_path):
+    """A checkpointed job that had only the first card, with its device files in tmp_path."""
+    job = spawn_job(EMULATED_GPU_DEVICES=str(gpu_driver.expose_cards(tmp_path, [0])))
+    agent.lock(job.pid)
+    agent.checkpoint(job.pid)
+    return job
+
+
+def test_a_container_needs_a_pair_only_for_its_own_card_and_the_new_cards_device_file(
+    agent, confined, tmp_path
+):
+    with fails_with(CUresult.CUDA_ERROR_NOT_SUPPORTED):
+        agent.restore(confined.pid, {FIRST: SECOND})
+    gpu_driver.expose_cards(tmp_path, [1])
+    with fails_with(CUresult.CUDA_ERROR_NOT_SUPPORTED):
+        agent.restore(confined.pid)
+    agent.restore(confined.pid, {FIRST: SECOND})
+    agent.unlock(confined.pid)
+    assert confined.device_uuids() == [SECOND]
+    assert (agent.users(FIRST), agent.users(SECOND)) == ({}, {confined.pid: CONTEXT})
+
+
+def test_a_card_of_another_model_is_refused(agent, confined, state_dir, tmp_path):
+    gpu_driver.expose_cards(tmp_path, [1])
+    gpu_driver.configure_card(state_dir, SECOND, model="Another GPU")
+    assert agent.query(SECOND, "Name") == "Another GPU"
+    with fails_with(CUresult.CUDA_ERROR_INVALID_VALUE):
+        agent.restore(confined.pid, {FIRST: SECOND})
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        pytest.param({FIRST: SECOND, SECOND: SECOND}, id="two cards onto one"),
+        pytest.param({FIRST: UNKNOWN, SECOND: SECOND}, id="onto an unknown card"),
+        pytest.param({UNKNOWN: FIRST, SECOND: SECOND}, id="from an unknown card"),
+    ],
+)
+def test_pairs_that_make_no_sense_are_refused(agent, job, pairs):
+    agent.lock(job.pid)
+    agent.checkpoint(job.pid)
+    with fails_with(CUresult.CUDA_ERROR_INVALID_VALUE):
+        agent.restore(job.pid, pairs)
+    assert agent.state(job.pid) == "CHECKPOINTED"

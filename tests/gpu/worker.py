@@ -15,6 +15,8 @@ import uuid
 import pynvml
 from cuda.bindings import driver
 
+from slackwater.agent.gpu.cuda import restore_arguments
+
 background = concurrent.futures.ThreadPoolExecutor(max_workers=8)
 background_calls = []
 work_may_end = threading.Event()
@@ -84,8 +86,8 @@ def checkpoint(pid):
     cuda("cuCheckpointProcessCheckpoint", pid, None)
 
 
-def restore(pid):
-    cuda("cuCheckpointProcessRestore", pid, None)
+def restore(pid, pairs=None):
+    cuda("cuCheckpointProcessRestore", pid, restore_arguments(pairs) if pairs else None)
 
 
 def unlock(pid):

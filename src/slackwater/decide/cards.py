@@ -42,9 +42,20 @@ class Tenant:
     used: int
     # While it is suspended, what it needs to come back.
     parked: int | None = None
-    # A suspension or a resumption is under way.
+    # Its state is on its way off the card, because the owner needs the room.
     leaving: bool = False
-    returning: bool = False
+    # Its state is on its way back, or off for a checkpoint. It cannot be hurried.
+    in_transit: bool = False
+    # It has not been taken back. If it is parked, that is for a checkpoint or after a restore.
+    keeps_room: bool = False
+
+    @property
+    def is_present(self) -> bool:
+        return self.parked is None or self.in_transit or self.keeps_room
+
+    @property
+    def is_paused(self) -> bool:
+        return self.parked is not None and self.keeps_room and not self.in_transit
 
     @property
     def claim(self) -> int:
@@ -93,31 +104,31 @@ def loan_stands(loan: Loan, reports: Mapping[str, CardReport]) -> bool:
 
 def moves_on(card: Card, tenants: Sequence[Tenant]) -> Moves:
     """`tenants` come oldest first. A loan counts in full even while unused: it may be filled at once."""
-    present = [tenant for tenant in tenants if tenant.parked is None or tenant.returning]
+    present = [tenant for tenant in tenants if tenant.is_present]
     on_their_way_out = sum(tenant.used for tenant in tenants if tenant.leaving)
     unfilled = sum(tenant.claim - tenant.used for tenant in present)
     spare = card.free + on_their_way_out - unfilled - card.headroom
 
     # A suspended job can start another CUDA process, and a suspension can have been cut short.
-    stray = [t for t in tenants if t.parked is not None and t.used and not (t.leaving or t.returning)]
+    stray = [tenant for tenant in tenants if tenant.used and not (tenant.is_present or tenant.leaving)]
     spare += sum(tenant.used for tenant in stray)
     awaited = [tenant for tenant in tenants if tenant.leaving] + stray
-    # Those that can be moved now go first: those above their loan, and then the newest.
-    for tenant in sorted(present, key=lambda tenant: (not tenant.returning, tenant.used > tenant.loan))[::-1]:
+    # Those that can be moved now go first: those that are off already, those above their loan, the newest.
+    for tenant in sorted(present, key=lambda t: (not t.in_transit, t.is_paused, t.used > t.loan))[::-1]:
         if spare < 0:
             awaited.append(tenant)
             spare += tenant.claim
     if awaited:
         return Moves(
-            suspend=tuple(tenant.pod_uid for tenant in awaited if not (tenant.leaving or tenant.returning)),
+            suspend=tuple(tenant.pod_uid for tenant in awaited if not (tenant.leaving or tenant.in_transit)),
             in_the_way=tuple(tenant.pod_uid for tenant in awaited if tenant.used),
         )
 
     # A restore into too little memory is fatal, so both the forecast and the card itself must have room.
     unlent = card.lendable - sum(tenant.claim for tenant in present)
-    resume = []
+    resume = [tenant.pod_uid for tenant in present if tenant.is_paused]
     for tenant in tenants:
-        if tenant not in present and tenant.claim <= min(unlent, spare):
+        if not tenant.is_present and tenant.claim <= min(unlent, spare):
             resume.append(tenant.pod_uid)
             unlent, spare = unlent - tenant.claim, spare - tenant.claim
     return Moves(resume=tuple(resume))

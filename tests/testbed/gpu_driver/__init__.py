@@ -9,6 +9,7 @@ import json
 import re
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 SOURCE_DIR = Path(__file__).parent
@@ -20,6 +21,7 @@ COMPILER_FLAGS = (
     "-Wl,-Bsymbolic",
 )
 MAX_CARDS = 8  # as in node/cards.h
+MODEL = "Emulated NVIDIA GPU"
 
 
 class ComputeMode(enum.IntEnum):
@@ -71,6 +73,7 @@ def create_cards(
         "compute_mode": ComputeMode.DEFAULT,
         "mig": False,
         "utilisation": 0,
+        "model": MODEL,
     }
     _write_cards(state_dir, [{"uuid": uuid, **card} for uuid in uuids])
 
@@ -82,12 +85,23 @@ def configure_card(
     compute_mode: ComputeMode | None = None,
     mig: bool | None = None,
     utilisation: int | None = None,
+    model: str | None = None,
 ) -> None:
-    """Change a card's modes or its utilisation in percent. Running processes see the change at once."""
+    """Change a card's modes, model or utilisation in percent. Running processes see the change at once."""
     cards = {card["uuid"]: card for card in map(json.loads, (state_dir / "cards").read_text().splitlines())}
-    changes = {"compute_mode": compute_mode, "mig": mig, "utilisation": utilisation}
+    changes = {"compute_mode": compute_mode, "mig": mig, "utilisation": utilisation, "model": model}
     cards[uuid].update({name: value for name, value in changes.items() if value is not None})
     _write_cards(state_dir, list(cards.values()))
+
+
+def expose_cards(device_dir: Path, indices: Iterable[int]) -> Path:
+    """Leave only these cards' device files in a directory, as a runtime does in a container's /dev."""
+    device_dir.mkdir(exist_ok=True)
+    for device in device_dir.glob("nvidia*"):
+        device.unlink()
+    for index in indices:
+        (device_dir / f"nvidia{index}").touch()
+    return device_dir
 
 
 def _write_cards(state_dir: Path, cards: list[dict]) -> None:

@@ -3,13 +3,15 @@
 Both operations start from whatever state they find, so they also finish what a killed worker began.
 """
 
+import ctypes
 from typing import Any
+from uuid import UUID
 
 from cuda.bindings import driver
 
 from slackwater.agent.worker_main import worker_main
 
-_State = driver.CUprocessState
+_State, _Result = driver.CUprocessState, driver.CUresult
 
 
 def gpu_checkpoint(pids: list[int], on_card: list[int]) -> None:
@@ -25,30 +27,57 @@ def gpu_checkpoint(pids: list[int], on_card: list[int]) -> None:
             _call("Checkpoint", pid)
 
 
-def gpu_restore(pids: list[int]) -> None:
+def gpu_restore(pids: list[int], expected: bool, pairs: dict[str, str]) -> None:
+    """`expected` says that some GPU memory was saved. `pairs` gives the new card by the old one."""
     states = _states(pids)
-    if not states:
+    if expected and not states:
         raise RuntimeError("the driver knows none of the job's processes")
     for pid, state in states.items():
-        if state == _State.CU_PROCESS_STATE_CHECKPOINTED:
+        if state == _State.CU_PROCESS_STATE_CHECKPOINTED and pairs:
+            _restore_elsewhere(pid, pairs)
+        elif state == _State.CU_PROCESS_STATE_CHECKPOINTED:
             _call("Restore", pid)
     for pid, state in states.items():
         if state != _State.CU_PROCESS_STATE_RUNNING:
             _call("Unlock", pid)
 
 
+def restore_arguments(pairs: dict[str, str]) -> Any:
+    entries = [driver.CUcheckpointGpuPair() for _ in pairs]
+    for entry, (old, new) in zip(entries, pairs.items(), strict=True):
+        # The bindings cannot make a UUID, and the old card may be on another node, where it cannot be asked.
+        for field, card in ((entry.oldUuid, old), (entry.newUuid, new)):
+            uuid = UUID(card.removeprefix("GPU-")).bytes
+            ctypes.memmove(field.getPtr(), uuid, len(uuid))
+    arguments = driver.CUcheckpointRestoreArgs()
+    arguments.gpuPairs, arguments.gpuPairsCount = entries, len(entries)
+    return arguments
+
+
+def _restore_elsewhere(pid: int, pairs: dict[str, str]) -> None:
+    (result,) = driver.cuCheckpointProcessRestore(pid, restore_arguments(pairs))
+    # Pairs that do not fit are refused without harm. The process may be the new card's already: it was
+    # started there, or a worker that was cut off had moved it.
+    refused = result == _Result.CUDA_ERROR_INVALID_VALUE
+    if refused and driver.cuCheckpointProcessRestore(pid, None) == (_Result.CUDA_SUCCESS,):
+        return
+    if result != _Result.CUDA_SUCCESS:
+        moves = ", ".join(f"from {old} to {new}" for old, new in pairs.items())
+        raise RuntimeError(f"cuCheckpointProcessRestore gave {result.name} for a move {moves}")
+
+
 def _states(pids: list[int]) -> dict[int, Any]:
     """Processes that do not use CUDA have no state, and are left out."""
     (result,) = driver.cuInit(0)
-    if result != driver.CUresult.CUDA_SUCCESS:
+    if result != _Result.CUDA_SUCCESS:
         raise RuntimeError(f"cuInit gave {result.name}")
     answers = {pid: driver.cuCheckpointProcessGetState(pid) for pid in pids}
-    return {pid: state for pid, (result, state) in answers.items() if result == driver.CUresult.CUDA_SUCCESS}
+    return {pid: state for pid, (result, state) in answers.items() if result == _Result.CUDA_SUCCESS}
 
 
 def _call(name: str, pid: int) -> None:
     (result,) = getattr(driver, f"cuCheckpointProcess{name}")(pid, None)
-    if result != driver.CUresult.CUDA_SUCCESS:
+    if result != _Result.CUDA_SUCCESS:
         raise RuntimeError(f"cuCheckpointProcess{name} gave {result.name}")
 
 

@@ -94,27 +94,26 @@ class Loans:
         return time.monotonic() - self._awaited_since.setdefault(job.uid, time.monotonic()) > max_stall
 
     def _move(self, job: JobPod, moves: Moves) -> None:
-        report = self._journal.get(job.uid)
-        if report.state != RunState.RUNNING:
+        if self._journal.get(job.uid).state != RunState.RUNNING:
             return
         if job.uid in moves.suspend and job.order.loan:
             self._tasks.start(job.uid, partial(self._parking.park, job, job.order.loan))
         elif job.uid in moves.resume:
             self._tasks.start(job.uid, partial(self._parking.unpark, job))
-        elif report.gpu_parked is not None and report.reason is None:
-            self._journal.write(job.uid, reason=Reason.OWNER_NEEDS_GPU_MEMORY)
 
     def _tenant(self, job: JobPod, used: int) -> Tenant | None:
         report = self._journal.get(job.uid)
         if job.order.loan is None or job.order.ended or report.state.is_final:
             return None
+        leaving = report.gpu_moving and report.reason == Reason.OWNER_NEEDS_GPU_MEMORY
         return Tenant(
             job.uid,
             loan=job.order.loan.memory,
             used=used,
             parked=report.gpu_parked,
-            leaving=report.gpu_moving and report.reason is not None,
-            returning=report.gpu_moving and report.reason is None,
+            leaving=leaving,
+            in_transit=report.gpu_moving and not leaving,
+            keeps_room=report.reason is None,
         )
 
     def _publish_metrics(self, jobs: Sequence[JobPod]) -> None:

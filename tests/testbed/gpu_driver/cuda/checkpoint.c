@@ -6,6 +6,7 @@
 #include <math.h>
 #include <unistd.h>
 
+#include "cuda/migration.h"
 #include "cuda/target.h"
 #include "node/byte_lock.h"
 
@@ -15,15 +16,21 @@ struct lock_arguments {
     unsigned timeout_ms;
 };
 
-/* Anything but zeroes asks for custom storage or for another card, and neither is modelled. */
-struct transfer_arguments {
-    uint64_t words[8];
+struct checkpoint_arguments {
+    uint32_t reserved[16];
 };
 
-static CUresult check_plain(const struct transfer_arguments *arguments)
+struct restore_arguments {
+    const struct gpu_pair *pairs;
+    unsigned pair_count;
+    uint32_t reserved[13];
+};
+
+/* Anything but zeroes asks for custom storage, which is not modelled. */
+static CUresult check_unused(const uint32_t *reserved, size_t words)
 {
-    for (size_t i = 0; arguments && i < LENGTH(arguments->words); i++)
-        REQUIRE(arguments->words[i] == 0, CUDA_ERROR_NOT_SUPPORTED);
+    for (size_t i = 0; i < words; i++)
+        REQUIRE(reserved[i] == 0, CUDA_ERROR_NOT_SUPPORTED);
     return CUDA_SUCCESS;
 }
 
@@ -55,11 +62,13 @@ static CUresult check_no_mig(const struct target *target)
 
 static CUresult spend_transfer_time(const struct target *target)
 {
-    struct cards cards;
-    REQUIRE(read_node_cards(&cards), CUDA_ERROR_OPERATING_SYSTEM);
+    const struct control *control = target->control;
     double seconds = 0;
-    for (int card = 0; card < cards.count; card++)
-        seconds += cards.at[card].seconds_per_gib * target->control->checkpointed_bytes[card] / (1 << 30);
+    for (int i = 0; i < control->cards.count; i++) {
+        struct card card;
+        REQUIRE(read_card(control->cards.at[i].index, &card), CUDA_ERROR_OPERATING_SYSTEM);
+        seconds += card.seconds_per_gib * control->checkpointed_bytes[i] / (1 << 30);
+    }
     return process_outlives(target->pidfd, seconds) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -91,14 +100,15 @@ EXPORT CUresult cuCheckpointProcessLock(int pid, const struct lock_arguments *ar
     return process_outlives(target.pidfd, 0) ? CUDA_ERROR_NOT_READY : CUDA_ERROR_INVALID_VALUE;
 }
 
-EXPORT CUresult cuCheckpointProcessCheckpoint(int pid, const struct transfer_arguments *arguments)
+EXPORT CUresult cuCheckpointProcessCheckpoint(int pid, const struct checkpoint_arguments *arguments)
 {
     OPEN_TARGET(pid);
-    TRY(check_plain(arguments));
+    if (arguments)
+        TRY(check_unused(arguments->reserved, LENGTH(arguments->reserved)));
     TRY(begin_change(&target, LOCKED, INFINITY));
     struct control *control = target.control;
-    for (int card = 0; card < MAX_CARDS; card++)
-        control->checkpointed_bytes[card] = ledger_row_bytes(control->row, card);
+    for (int i = 0; i < control->cards.count; i++)
+        control->checkpointed_bytes[i] = ledger_row_bytes(control->row, control->cards.at[i].index);
     TRY(spend_transfer_time(&target));
 
     int claim_fd = target_borrow_claim(&target);
@@ -108,21 +118,29 @@ EXPORT CUresult cuCheckpointProcessCheckpoint(int pid, const struct transfer_arg
     return CUDA_SUCCESS;
 }
 
-EXPORT CUresult cuCheckpointProcessRestore(int pid, const struct transfer_arguments *arguments)
+EXPORT CUresult cuCheckpointProcessRestore(int pid, const struct restore_arguments *arguments)
 {
     OPEN_TARGET(pid);
-    TRY(check_plain(arguments));
+    const struct restore_arguments given = arguments ? *arguments : (struct restore_arguments){0};
+    TRY(check_unused(given.reserved, LENGTH(given.reserved)));
     TRY(begin_change(&target, CHECKPOINTED, INFINITY));
     struct control *control = target.control;
     REQUIRE(!control->restore_failed, CUDA_ERROR_OPERATING_SYSTEM);
+    struct cards before = control->cards, after;
+    TRY(choose_cards(pid, control, given.pairs, given.pair_count, &after));
+    uint64_t bytes[MAX_CARDS] = {0};
+    for (int i = 0; i < after.count; i++)
+        bytes[after.at[i].index] = control->checkpointed_bytes[i];
 
     /* The room is taken first and the time spent after, as the data needs somewhere to go. */
     int claim_fd = target_borrow_claim(&target);
     REQUIRE(claim_fd >= 0, CUDA_ERROR_OPERATING_SYSTEM);
     set_byte_lock(target.control_fd, F_OFD_SETLK, F_WRLCK, CALLER_IS_RESTORING);
-    enum ledger_outcome outcome =
-        ledger_enter(claim_fd, control->identity, control->checkpointed_bytes, &control->row);
+    control->cards = after;
+    enum ledger_outcome outcome = ledger_enter(claim_fd, control->identity, bytes, &control->row);
     close(claim_fd);
+    if (outcome != LEDGER_DONE)
+        control->cards = before;
     control->restore_failed = outcome == LEDGER_NO_ROOM;
     TRY(result_of(outcome));
     return spend_transfer_time(&target);

@@ -30,7 +30,7 @@ static bool was_created(const struct context *context)
 
 static bool is_context(const struct context *context)
 {
-    for (int device = 0; device < devices.count; device++)
+    for (int device = 0; device < device_count; device++)
         if (context == &primaries[device].context)
             return true;
     return was_created(context);

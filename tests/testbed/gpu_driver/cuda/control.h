@@ -18,7 +18,9 @@ struct control {
     _Atomic int row;
     int claim_fd;
     bool restore_failed;
-    uint64_t checkpointed_bytes[MAX_CARDS];
+    char device_dir[256];
+    struct cards cards;                     /* its container's at cuInit, until a restore replaces them */
+    uint64_t checkpointed_bytes[MAX_CARDS]; /* in the order of those */
 };
 
 /* Bytes of the memfd that a caller locks. Being locks, these marks vanish if it is killed. */

@@ -1,4 +1,3 @@
-#include <stdio.h>
 #include <string.h>
 
 #include "cuda/driver.h"
@@ -31,7 +30,7 @@ static const int fixed_attributes[ATTRIBUTE_LIMIT] = {
 
 CUresult check_device(CUdevice device)
 {
-    return device >= 0 && device < devices.count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+    return device >= 0 && device < device_count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
 EXPORT CUresult cuDriverGetVersion(int *version)
@@ -45,7 +44,7 @@ EXPORT CUresult cuDeviceGetCount(int *count)
 {
     DRIVER_CALL();
     REQUIRE(count, CUDA_ERROR_INVALID_VALUE);
-    *count = devices.count;
+    *count = device_count;
     return CUDA_SUCCESS;
 }
 
@@ -63,7 +62,7 @@ EXPORT CUresult cuDeviceGetName(char *name, int length, CUdevice device)
     DRIVER_CALL();
     REQUIRE(name && length > 0, CUDA_ERROR_INVALID_VALUE);
     TRY(check_device(device));
-    strncpy(name, CARD_NAME, length - 1);
+    strncpy(name, card_of(device)->model, length - 1);
     name[length - 1] = '\0';
     return CUDA_SUCCESS;
 }
@@ -73,11 +72,7 @@ EXPORT CUresult cuDeviceGetUuid_v2(unsigned char uuid[16], CUdevice device)
     DRIVER_CALL();
     REQUIRE(uuid, CUDA_ERROR_INVALID_VALUE);
     TRY(check_device(device));
-    const char *digits = devices.at[device].uuid + strlen("GPU");
-    for (int i = 0; i < 16; i++, digits += 2) {
-        digits += *digits == '-';
-        sscanf(digits, "%2hhx", &uuid[i]);
-    }
+    uuid_bytes(card_of(device), uuid);
     return CUDA_SUCCESS;
 }
 
@@ -86,7 +81,7 @@ EXPORT CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device)
     DRIVER_CALL();
     REQUIRE(bytes, CUDA_ERROR_INVALID_VALUE);
     TRY(check_device(device));
-    *bytes = devices.at[device].memory_bytes;
+    *bytes = card_of(device)->memory_bytes;
     return CUDA_SUCCESS;
 }
 
@@ -96,7 +91,7 @@ EXPORT CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device)
     REQUIRE(value && attribute > 0 && attribute < ATTRIBUTE_LIMIT, CUDA_ERROR_INVALID_VALUE);
     TRY(check_device(device));
     struct card card;
-    REQUIRE(read_card(devices.at[device].index, &card), CUDA_ERROR_OPERATING_SYSTEM);
+    REQUIRE(read_card(card_of(device)->index, &card), CUDA_ERROR_OPERATING_SYSTEM);
     if (attribute == ATTRIBUTE_COMPUTE_MODE)
         *value = card.compute_mode;
     else if (attribute == ATTRIBUTE_PCI_BUS_ID)

@@ -20,7 +20,8 @@ struct context {
 struct stream;
 
 /* process.c */
-extern struct cards devices; /* by CUDA's ordinal; fixed at cuInit */
+extern int device_count;
+const struct card *card_of(CUdevice device);
 bool driver_is_initialised(void);
 CUresult begin_call(void);
 void end_call(const CUresult *begun);

@@ -128,7 +128,7 @@ EXPORT CUresult cuMemFreeHost(CUdeviceptr start)
 EXPORT CUresult cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes)
 {
     CONTEXT_CALL();
-    const struct card *card = &devices.at[context->device];
+    const struct card *card = card_of(context->device);
     if (free_bytes)
         *free_bytes = ledger_free_bytes(card);
     if (total_bytes)

@@ -1,13 +1,15 @@
 /* This process as a user of the node's cards: initialisation, fork, and the way into every call. */
 #include <pthread.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include "cuda/control.h"
 #include "cuda/driver.h"
 
-struct cards devices;
+int device_count;
 
+static int positions[MAX_CARDS]; /* of CUDA's ordinals in control->cards */
 static _Atomic enum { UNINITIALISED, INITIALISED, FORKED } stage;
 static pthread_mutex_t call_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct control *control;
@@ -30,7 +32,7 @@ static void abandon_in_child(void)
     release_control();
 }
 
-static bool join_node(void)
+static bool join_node(const struct cards *cards)
 {
     control_fd = memfd_create(CONTROL_NAME, MFD_CLOEXEC);
     if (control_fd < 0 || ftruncate(control_fd, sizeof *control) < 0)
@@ -42,16 +44,32 @@ static bool join_node(void)
         return false;
     if (ledger_enter(claim_fd, identity, nothing, &control->row) != LEDGER_DONE)
         return false;
+    snprintf(control->device_dir, sizeof control->device_dir, "%s", own_device_dir());
+    control->cards = *cards;
     control->claim_fd = claim_fd;
     control->identity = identity;
     return true;
 }
 
+static void number_devices(const struct cards *cards)
+{
+    struct cards visible = *cards;
+    apply_cuda_visible_devices(&visible);
+    device_count = visible.count;
+    for (int device = 0; device < visible.count; device++)
+        for (int position = 0; position < cards->count; position++)
+            if (cards->at[position].index == visible.at[device].index)
+                positions[device] = position;
+}
+
 static CUresult initialise(void)
 {
-    REQUIRE(read_cuda_cards(&devices) && devices.count > 0, CUDA_ERROR_NO_DEVICE);
+    struct cards cards;
+    REQUIRE(read_container_cards(&cards, own_device_dir()), CUDA_ERROR_NO_DEVICE);
+    number_devices(&cards);
+    REQUIRE(device_count > 0, CUDA_ERROR_NO_DEVICE);
     REQUIRE(ledger_open(), CUDA_ERROR_OPERATING_SYSTEM);
-    if (!join_node()) {
+    if (!join_node(&cards)) {
         release_control();
         return CUDA_ERROR_OPERATING_SYSTEM;
     }
@@ -98,12 +116,17 @@ void run_beside_other_calls(void (*function)(void *), void *argument)
     pthread_mutex_lock(&call_mutex);
 }
 
+const struct card *card_of(CUdevice device)
+{
+    return &control->cards.at[positions[device]];
+}
+
 CUresult charge_device(CUdevice device, uint64_t bytes)
 {
-    return result_of(ledger_charge(control->row, devices.at[device].index, bytes));
+    return result_of(ledger_charge(control->row, card_of(device)->index, bytes));
 }
 
 void refund_device(CUdevice device, uint64_t bytes)
 {
-    ledger_refund(control->row, devices.at[device].index, bytes);
+    ledger_refund(control->row, card_of(device)->index, bytes);
 }

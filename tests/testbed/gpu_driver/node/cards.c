@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 int open_state_file(const char *name, int flags)
 {
@@ -22,12 +23,13 @@ static bool scan_card(FILE *file, struct card *card)
     locale_t plain = newlocale(LC_ALL_MASK, "C", NULL), previous = uselocale(plain);
     int fields = fscanf(file,
                         " {\"uuid\": \"%40[^\"]\", \"memory_bytes\": %" SCNu64 ", \"seconds_per_gib\": %lf,"
-                        " \"compute_mode\": %u, \"mig\": %u, \"utilisation\": %u}",
+                        " \"compute_mode\": %u, \"mig\": %u, \"utilisation\": %u,"
+                        " \"model\": \"%63[^\"]\"}",
                         card->uuid, &card->memory_bytes, &card->seconds_per_gib, &card->compute_mode,
-                        &card->mig, &card->utilisation);
+                        &card->mig, &card->utilisation, card->model);
     uselocale(previous);
     freelocale(plain);
-    return fields == 6;
+    return fields == 7;
 }
 
 bool read_node_cards(struct cards *cards)
@@ -85,30 +87,39 @@ static void select_cards(struct cards *cards, const char *list)
     *cards = selected;
 }
 
-static int by_node_index(const void *left, const void *right)
+const char *own_device_dir(void)
 {
-    return ((const struct card *)left)->index - ((const struct card *)right)->index;
+    const char *directory = getenv("EMULATED_GPU_DEVICES");
+    return directory ? directory : "/dev";
 }
 
-bool read_container_cards(struct cards *cards)
+bool read_container_cards(struct cards *cards, const char *device_dir)
 {
     if (!read_node_cards(cards))
         return false;
-    const char *list = getenv("NVIDIA_VISIBLE_DEVICES");
-    if (list && strcmp(list, "all") != 0) {
-        select_cards(cards, list);
-        /* This variable picks device files, so it cannot reorder them. */
-        qsort(cards->at, cards->count, sizeof cards->at[0], by_node_index);
+    int kept = 0;
+    for (int i = 0; i < cards->count; i++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/nvidia%d", device_dir, i);
+        if (access(path, F_OK) == 0)
+            cards->at[kept++] = cards->at[i];
     }
+    cards->count = kept;
     return true;
 }
 
-bool read_cuda_cards(struct cards *cards)
+void apply_cuda_visible_devices(struct cards *cards)
 {
-    if (!read_container_cards(cards))
-        return false;
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
     if (list)
         select_cards(cards, list);
-    return true;
+}
+
+void uuid_bytes(const struct card *card, unsigned char bytes[16])
+{
+    const char *digits = card->uuid + strlen("GPU");
+    for (int i = 0; i < 16; i++, digits += 2) {
+        digits += *digits == '-';
+        sscanf(digits, "%2hhx", &bytes[i]);
+    }
 }

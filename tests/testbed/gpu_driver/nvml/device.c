@@ -11,7 +11,7 @@ struct utilisation {
 EXPORT nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length)
 {
     DEVICE_QUERY(device, name);
-    return copy_text(name, length, CARD_NAME);
+    return copy_text(name, length, card.model);
 }
 
 EXPORT nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length)

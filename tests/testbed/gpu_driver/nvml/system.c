@@ -12,7 +12,7 @@ EXPORT nvmlReturn_t nvmlInitWithFlags(unsigned flags)
 {
     (void)flags;
     pthread_mutex_lock(&initialisation_mutex);
-    bool ready = initialisations > 0 || (read_container_cards(&devices) && ledger_open());
+    bool ready = initialisations > 0 || (read_container_cards(&devices, own_device_dir()) && ledger_open());
     initialisations += ready;
     pthread_mutex_unlock(&initialisation_mutex);
     return ready ? NVML_SUCCESS : NVML_ERROR_DRIVER_NOT_LOADED;

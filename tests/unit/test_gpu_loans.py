@@ -1,0 +1,218 @@
+"""A borrower leaving its card and coming back. Its processes, the CUDA worker and NVML are stand-ins."""
+
+import asyncio
+import functools
+from types import SimpleNamespace
+
+import orjson
+import pytest
+
+from slackwater.agent.gpu import nvml, parking
+from slackwater.agent.gpu.cards import Cards
+from slackwater.agent.gpu.loans import Loans
+from slackwater.agent.histories import Histories
+from slackwater.agent.journal import Journal
+from slackwater.agent.tasks import Tasks
+from slackwater.api.base import at
+from slackwater.api.images import GpuKind
+from slackwater.api.ledger import Loan, Owner, RunOrder, RunState, SignalTerms
+from slackwater.api.quantities import GIB
+from slackwater.api.reasons import Reason
+from slackwater.kube import parse
+from tests.unit import builders as a
+from tests.unit.builders import CARD
+
+UID, PID = "job-pod", 4_000_001
+OWNER_POD = parse.pod(a.gpu_owner())
+LOAN = Loan(node_name="node", card=CARD, owner_container_id=OWNER_POD.main.id, memory=8 * GIB)
+KIND = GpuKind(model="NVIDIA H100", driver="580.95.05")
+SIGNAL = SignalTerms(signal="SIGUSR1", grace_seconds=600, directory="/saved")
+
+
+def in_event_loop(test):
+    return functools.wraps(test)(lambda **arguments: asyncio.run(test(**arguments)))
+
+
+class Scene:
+    """One card of 80 GiB, whose owner has no patience at all, and a job that holds 6 GiB of it."""
+
+    def __init__(self, directory, monkeypatch):
+        self.owner_gib, self.job_gib, self.kind, self.max_stall = 1, 6, KIND, 0
+        self.calls, self.reasons, self.pids, self.worker_hangs = [], set(), {PID}, False
+        self.job = SimpleNamespace(
+            uid=UID,
+            order=RunOrder(job="shop/sweep", transparent=True, loan=LOAN),
+            pod=None,
+            all_pids=lambda: set(self.pids),
+            kill=self._kill,
+        )
+        monkeypatch.setattr(parking, "run_worker", self._work)
+        monkeypatch.setattr(nvml, "start", lambda: 1)
+        monkeypatch.setattr(nvml, "read", self._read)
+        entry = {"PodUID": OWNER_POD.uid, "ContainerName": "main", "ResourceName": "nvidia.com/gpu"}
+        record = {"Data": {"PodDeviceEntries": [entry | {"DeviceIDs": {"0": [CARD]}}]}}
+        (directory / "kubelet_internal_checkpoint").write_bytes(orjson.dumps(record))
+        self.journal = Journal(directory / "journal.json", lambda: self.reasons.add(self.report.reason))
+        self.tasks, self.parking = Tasks(), parking.Parking(self.journal)
+        self.cards = Cards(SimpleNamespace(owners=self._owners), directory, Histories(directory / "history"))
+        self.loans = Loans(self.cards, self.journal, self.parking, self.tasks)
+
+    @property
+    def report(self):
+        return self.journal.get(UID)
+
+    async def watch(self, until=lambda: True):
+        """Goes on for a few turns after the condition holds, in which an overdue job would be killed."""
+        async with asyncio.timeout(20):
+            while not until():
+                await self.loans.watch([self.job])
+        for _ in range(4):
+            await self.loans.watch([self.job])
+
+    def begin_periodic_checkpoint(self):
+        """Gives the event that ends its dump."""
+        dumped = asyncio.Event()
+
+        async def checkpoint():
+            await self.parking.move_off(self.job, LOAN)
+            await dumped.wait()
+
+        self.tasks.start(UID, checkpoint)
+        return dumped
+
+    def is_back(self):
+        return self.calls and self.report.gpu_parked is None
+
+    def _owners(self):
+        terms = {"gpu": {"relendAfterSeconds": 0, "maxStallSeconds": self.max_stall}}
+        owner = Owner(pod="shop/model", strategy="Aggressive", warmup_seconds=0, containers={"main": terms})
+        return [(OWNER_POD, owner)]
+
+    def _read(self, _):
+        held = {PID: self.job_gib * GIB} if self.job_gib else {}
+        free = (80 - self.owner_gib - self.job_gib) * GIB
+        return nvml.Reading(80 * GIB, free, held, shareable=True, kind=self.kind)
+
+    async def _work(self, _module, operation, arguments, _deadline):
+        self.calls.append((operation, arguments.get("pairs")))
+        if self.worker_hangs:
+            await asyncio.Event().wait()
+        self.job_gib = 6 if arguments.get("expected") else 0
+
+    async def _kill(self):
+        self.pids, self.job_gib = set(), 0
+
+
+@pytest.fixture
+def scene(tmp_path, monkeypatch):
+    return Scene(tmp_path, monkeypatch)
+
+
+@in_event_loop
+async def test_a_card_keeps_its_kind_through_a_reading_that_lacks_it(scene):
+    await scene.watch()
+    scene.kind = None
+    await scene.watch()
+    assert scene.cards.reports()[CARD].kind == KIND
+
+
+@pytest.mark.parametrize(("origin", "pairs"), [(None, {}), ("GPU-old", {"GPU-old": CARD})])
+@in_event_loop
+async def test_a_restored_job_comes_onto_its_loans_card_and_counts_as_resumed(scene, origin, pairs):
+    scene.job_gib = 0
+    scene.journal.write(UID, restored_at=at(0), gpu_parked=6 * GIB, gpu_origin=origin)
+    await scene.watch(scene.is_back)
+    assert scene.calls == [("gpu_restore", pairs)]
+    assert (scene.report.gpu_origin, scene.report.resumes) == (None, 1)
+
+
+@in_event_loop
+async def test_a_restored_job_that_finds_no_room_waits_and_keeps_its_origin(scene):
+    scene.owner_gib, scene.job_gib = 70, 0
+    scene.journal.write(UID, restored_at=at(0), gpu_parked=6 * GIB, gpu_origin="GPU-old")
+    await scene.watch(lambda: scene.report.reason)
+    assert (scene.report.reason, scene.report.gpu_origin) == ("OwnerNeedsGPUMemory", "GPU-old")
+    scene.owner_gib = 1
+    await scene.watch(scene.is_back)
+    assert scene.calls == [("gpu_restore", {"GPU-old": CARD})]
+
+
+@pytest.mark.parametrize("gib", [6, 0], ids=["on the card", "with only the driver open"])
+@in_event_loop
+async def test_a_periodic_checkpoint_is_neither_a_take_back_nor_a_resume(scene, gib):
+    scene.job_gib = gib
+    dumped = scene.begin_periodic_checkpoint()
+    await scene.watch(lambda: scene.calls)
+    assert scene.calls == [("gpu_checkpoint", None)]
+    dumped.set()
+    await scene.watch(scene.is_back)
+    assert (scene.job_gib, scene.reasons, scene.report.state, scene.report.resumes) == (
+        gib,
+        {None},
+        "Running",
+        0,
+    )
+
+
+@in_event_loop
+async def test_a_periodic_checkpoint_that_is_cut_off_on_the_card_is_undone(scene):
+    scene.worker_hangs = True
+    scene.begin_periodic_checkpoint()
+    await scene.watch(lambda: scene.calls)
+    scene.worker_hangs = False
+    scene.tasks.interrupt(UID, lambda: asyncio.sleep(0))
+    await scene.watch(scene.is_back)
+    assert (scene.calls[1:], scene.reasons) == ([("gpu_restore", {})], {None})
+
+
+@in_event_loop
+async def test_an_owner_that_grows_during_the_dump_keeps_the_room(scene):
+    dumped = scene.begin_periodic_checkpoint()
+    await scene.watch(lambda: scene.calls)
+    scene.owner_gib = 70
+    await scene.watch()
+    dumped.set()
+    await scene.watch(lambda: scene.report.reason)
+    assert (scene.report.state, scene.report.reason, scene.job_gib) == ("Running", "OwnerNeedsGPUMemory", 0)
+
+
+@pytest.mark.parametrize("reason", [None, Reason.SUSPEND_REQUESTED], ids=["periodic", "suspension"])
+@in_event_loop
+async def test_a_slow_checkpoint_is_overdue_only_if_the_owner_needs_the_room(scene, reason):
+    scene.worker_hangs = True
+    scene.journal.write(UID, RunState.STOPPING if reason else RunState.RUNNING, reason=reason)
+    scene.begin_periodic_checkpoint()
+    await scene.watch(lambda: scene.calls)
+    assert scene.pids
+    scene.owner_gib = 70
+    await scene.watch(lambda: scene.report.state.is_final)
+    assert (scene.report.reason, scene.pids) == ("CheckpointFailed", set())
+
+
+@pytest.fixture
+def signalled(scene):
+    scene.job.order = scene.job.order.model_copy(update={"transparent": False, "signal": SIGNAL})
+    scene.owner_gib, scene.max_stall = 70, 30
+    return scene
+
+
+@in_event_loop
+async def test_a_job_that_saves_itself_is_sent_away_and_its_directory_is_saved_in_peace(signalled):
+    await signalled.watch()
+    assert (signalled.loans.taken_back([signalled.job]), signalled.calls) == (
+        {UID: "OwnerNeedsGPUMemory"},
+        [],
+    )
+    signalled.journal.write(UID, RunState.STOPPING, reason=Reason.OWNER_NEEDS_GPU_MEMORY)
+    signalled.job_gib, signalled.max_stall = 0, 0
+    await signalled.watch()
+    assert signalled.report.state == "Stopping"
+
+
+@in_event_loop
+async def test_the_owners_deadline_cuts_a_longer_grace_short(signalled):
+    signalled.journal.write(UID, RunState.STOPPING, reason=Reason.OWNER_NEEDS_GPU_MEMORY)
+    signalled.tasks.start(UID, asyncio.Event().wait)
+    signalled.max_stall = 0
+    await signalled.watch(lambda: signalled.report.state.is_final)
+    assert (signalled.report.reason, signalled.pids) == ("CheckpointFailed", set())
