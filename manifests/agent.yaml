@@ -27,8 +27,11 @@ spec:
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
           ports:
             - {name: metrics, containerPort: 8080}
+            - {name: images, containerPort: 8443}  # for other agents only, by mutual TLS
           startupProbe:
             httpGet: {path: /readyz, port: metrics}
             periodSeconds: 1
@@ -50,6 +53,7 @@ spec:
             - {name: cgroups, mountPath: /host/cgroup}
             - {name: state, mountPath: /var/lib/slackwater}
             - {name: run, mountPath: /run}
+            - {name: s3, mountPath: /etc/slackwater/s3, readOnly: true}
       volumes:
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}
@@ -57,3 +61,5 @@ spec:
           hostPath: {path: /var/lib/slackwater, type: DirectoryOrCreate}
         - name: run  # CRIU caches its probe of the kernel only on a tmpfs
           emptyDir: {medium: Memory, sizeLimit: 8Mi}
+        - name: s3
+          secret: {secretName: slackwater-s3, optional: true, defaultMode: 0400}
