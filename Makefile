@@ -25,8 +25,9 @@ test-all: test test-v2 ## The same, with every case of the long fault matrices, 
 test-v2: $(VENV) compiler bootstrapper emulator ## Test the agent on cgroup v2, in a virtual machine
 	$(PYTHON) -m tests.vm $(filter-out --all,$(PYTEST_FLAGS))
 
-bench: $(VENV) ## Run a benchmark: make bench NAME=sizing TRACE=usage.csv.gz
-	@$(PYTHON) -m benchmarks "$$NAME" $${TRACE:+"$$TRACE"}
+bench: $(VENV) ## Run a benchmark: NAME=sizing TRACE=usage.csv.gz, or NAME=checkpoint [PART=1gib]
+	@[ "$$NAME" != checkpoint ] || $(MAKE) --silent up >&2
+	@$(PYTHON) -m benchmarks "$$NAME" $${TRACE:+"$$TRACE"} $${PART:+"$$PART"}
 
 lint: $(VENV) ## Run ruff, mypy and import-linter
 	.venv/bin/ruff check
