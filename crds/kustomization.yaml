@@ -7,3 +7,4 @@ resources:
 - reclamationconfigs.yaml
 - nodeledgers.yaml
 - workloadhistories.yaml
+- flashjoblogs.yaml

@@ -15,6 +15,9 @@ rules:
   - apiGroups: [slackwater.dev]
     resources: [nodeledgers/status]
     verbs: [patch]
+  - apiGroups: [slackwater.dev]
+    resources: [flashjoblogs]
+    verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -49,4 +52,38 @@ kind: ValidatingAdmissionPolicyBinding
 metadata: {name: slackwater-agent-own-ledger}
 spec:
   policyName: slackwater-agent-own-ledger
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: slackwater-agent-own-logs}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [slackwater.dev]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [flashjoblogs]
+  matchConditions:
+    - name: from-an-agent
+      expression: request.userInfo.username == 'system:serviceaccount:slackwater-system:slackwater-agent'
+  variables:
+    - name: nodes
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+  validations:
+    - expression: >-
+        variables.nodes == [object.spec.nodeName]
+        && (oldObject == null || oldObject.spec.nodeName == object.spec.nodeName)
+      message: an agent may write only its own node's logs
+      reason: Forbidden
+    # The operator prunes by this label.
+    - expression: object.metadata.labels['slackwater.dev/size'] == string(size(object.spec.data))
+      message: a piece of a log must state its size
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: slackwater-agent-own-logs}
+spec:
+  policyName: slackwater-agent-own-logs
   validationActions: [Deny]

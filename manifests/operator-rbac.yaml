@@ -20,6 +20,9 @@ rules:
   - apiGroups: [slackwater.dev]
     resources: [nodeledgers, workloadhistories]
     verbs: [list, watch, create, patch, delete]
+  - apiGroups: [slackwater.dev]
+    resources: [flashjoblogs]
+    verbs: [list, watch, delete]
   # Pods are created and deleted for flash jobs. No pod's metadata can be changed.
   - apiGroups: [""]
     resources: [pods]

@@ -1,5 +1,5 @@
 # Whoever may edit or view a namespace may do the same with its policies and flash jobs. Status is left
-# out on purpose: the operator trusts it.
+# out on purpose: the operator trusts it. A job's stored output can be read, as a pod's log can.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -17,5 +17,5 @@ metadata:
   labels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}
 rules:
   - apiGroups: [slackwater.dev]
-    resources: [reclamationpolicies, flashjobs]
+    resources: [reclamationpolicies, flashjobs, flashjoblogs]
     verbs: [get, list, watch]

@@ -9,6 +9,7 @@ from slackwater.api.base import Json, Model, rule, rules
 from slackwater.api.config import ConfigSpec, ConfigStatus
 from slackwater.api.flashjob import FlashJobSpec, FlashJobStatus
 from slackwater.api.history import HistorySpec
+from slackwater.api.joblog import LogSpec
 from slackwater.api.ledger import LedgerSpec, LedgerStatus
 from slackwater.api.names import CONFIG_NAME, GROUP, VERSION
 from slackwater.api.policy import PolicySpec, PolicyStatus
@@ -117,8 +118,22 @@ HISTORY = Kind(
     status=None,
     columns=(_column("Kind", ".spec.kind"), _column("Workload", ".spec.name")),
 )
-KINDS = (POLICY, FLASH_JOB, CONFIG, LEDGER, HISTORY)
-_INTERNAL = (LEDGER, HISTORY)
+JOB_LOG = Kind(
+    "FlashJobLog",
+    "flashjoblogs",
+    namespaced=True,
+    description="Internal: a piece of a flash job's output. `slackwater logs` joins the pieces.",
+    spec=LogSpec,
+    status=None,
+    columns=(
+        _column("Pod", ".spec.podName"),
+        _column("Container", ".spec.container"),
+        _column("Node", ".spec.nodeName"),
+        _column("Bytes", ".spec.length", "integer"),
+    ),
+)
+KINDS = (POLICY, FLASH_JOB, CONFIG, LEDGER, HISTORY, JOB_LOG)
+_INTERNAL = (LEDGER, HISTORY, JOB_LOG)
 
 
 def definition(kind: Kind) -> Json:

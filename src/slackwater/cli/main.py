@@ -24,6 +24,7 @@ def _parser(reports: bool) -> argparse.ArgumentParser:
     programs = parser.add_subparsers(dest="program", required=True, metavar="COMMAND")
 
     if reports:
+        _add_logs(programs)
         _add_reports(programs)
 
     operator = programs.add_parser("operator", parents=[shared], help="run the operator")
@@ -34,6 +35,13 @@ def _parser(reports: bool) -> argparse.ArgumentParser:
     agent = programs.add_parser("agent", parents=[shared], help="run a node's agent, inside its DaemonSet")
     agent.add_argument("--node", required=True, help="the name of this node")
     return parser
+
+
+def _add_logs(programs: _Commands) -> None:
+    from slackwater.cli.logs import command
+
+    does = "a flash job's output, across all of its pods"
+    command.add_arguments(programs.add_parser("logs", help=f"show {does}", description=f"Show {does}."))
 
 
 def _add_reports(programs: _Commands) -> None:

@@ -1,8 +1,9 @@
 """A small asynchronous client for the Kubernetes API."""
 
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import aiohttp
@@ -13,6 +14,7 @@ from slackwater.api.crds import Kind
 from slackwater.api.names import API_VERSION
 from slackwater.kube.credentials import Credentials
 
+APPLY_PATCH = "application/apply-patch+yaml"
 JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
@@ -20,6 +22,8 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 _REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=20)
 # The server ends each watch after a minute, so a longer silence means that the connection is dead.
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=20, sock_read=75)
+# The API server is silent for longer than this while it dials a dead node.
+_DOWNLOAD_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=20, sock_read=10)
 
 
 class ApiError(Exception):
@@ -30,13 +34,27 @@ class ApiError(Exception):
         self.status = status
 
 
+@dataclass(frozen=True)
+class Route:
+    """For a server that is not reached directly, or whose certificate has another name."""
+
+    proxy: str | None = None
+    server_name: str | None = None
+
+
+_DIRECT = Route()
+
+
 def path_of(kind: Kind, namespace: str = "", name: str = "") -> str:
     scope = f"/namespaces/{namespace}" if namespace else ""
     return f"/apis/{API_VERSION}{scope}/{kind.plural}" + (f"/{name}" if name else "")
 
 
 class Client:
-    def __init__(self, session: aiohttp.ClientSession, credentials: Credentials) -> None:
+    def __init__(
+        self, session: aiohttp.ClientSession, credentials: Credentials, route: Route = _DIRECT
+    ) -> None:
+        self._route = route
         self._session = session
         self._credentials = credentials
 
@@ -68,6 +86,11 @@ class Client:
                 for line in lines:
                     yield orjson.loads(line)
 
+    async def download(self, path: str, query: Mapping[str, str]) -> AsyncGenerator[bytes, None]:
+        async with self._open("GET", path, query, None, _DOWNLOAD_TIMEOUT) as response:
+            async for chunk in response.content.iter_any():
+                yield chunk
+
     @asynccontextmanager
     async def _open(
         self,
@@ -84,7 +107,14 @@ class Client:
         url = self._credentials.server + path
         try:
             async with self._session.request(
-                method, url, params=query, headers=sent, data=data, timeout=limits
+                method,
+                url,
+                params=query,
+                headers=sent,
+                data=data,
+                timeout=limits,
+                proxy=self._route.proxy,
+                server_hostname=self._route.server_name,
             ) as response:
                 if not response.ok:
                     raise ApiError(response.status, _message_of(await response.read()))
@@ -101,7 +131,7 @@ def _message_of(body: bytes) -> str:
 
 
 @asynccontextmanager
-async def connect(credentials: Credentials, user_agent: str) -> AsyncIterator[Client]:
+async def connect(credentials: Credentials, user_agent: str, route: Route = _DIRECT) -> AsyncIterator[Client]:
     context = ssl.create_default_context(cafile=credentials.ca_file)
     # Python 3.13 demands certificate extensions that many clusters' authorities lack.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -111,4 +141,4 @@ async def connect(credentials: Credentials, user_agent: str) -> AsyncIterator[Cl
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     connector = aiohttp.TCPConnector(ssl=context)
     async with aiohttp.ClientSession(connector=connector, headers={"User-Agent": user_agent}) as session:
-        yield Client(session, credentials)
+        yield Client(session, credentials, route)

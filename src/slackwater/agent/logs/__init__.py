@@ -1,0 +1,1 @@
+"""Stores the output of flash jobs in the API, where it outlives their pods."""

@@ -1,0 +1,1 @@
+"""`slackwater logs`: one log across all of a flash job's pods."""
