@@ -5,6 +5,7 @@ resources:
   - volume.yaml
 components:
   - ../../../manifests/components/gpu
+  - ../../../manifests/components/shared-volume
 patches:
   - patch: |
       apiVersion: apps/v1
