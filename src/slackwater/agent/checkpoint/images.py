@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slackwater.agent.checkpoint import sealing
-from slackwater.agent.checkpoint.contents import MANIFEST, drop_cache, write_private
+from slackwater.agent.checkpoint.contents import MANIFEST, NewerFormatError, drop_cache, write_private
 from slackwater.agent.checkpoint.manifest import Manifest, decode, describe
 from slackwater.api.config import ImageSettings
 from slackwater.api.images import ImageReport, Saved
@@ -59,7 +59,7 @@ class Images:
         for directory in (self._images, self._logs):
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
             directory.chmod(0o700)
-        for path in self._images.iterdir():
+        for path in sorted(self._images.iterdir()):
             self._take_stock(path)
 
     def path(self, name: str) -> Path:
@@ -171,7 +171,9 @@ class Images:
     def adopt(self, name: str, arrived: Path) -> None:
         """A verified copy can be restored at once. It is reported only after `seal`."""
         sealing.mark_unsynced(arrived)
-        self._whole[name] = _read_copy(name, arrived.rename(self.path(name)))
+        copy = _read_copy(name, arrived)
+        arrived.rename(self.path(name))
+        self._whole[name] = copy
 
     def stored_in(self, name: str) -> str:
         return self._whole[name].stored_in
@@ -236,7 +238,12 @@ class Images:
         elif path.suffix or (sealing.is_unsynced(path) and not sealing.is_from_this_boot(path)):
             self._litter.add(self._set_aside(path))
         else:
-            self._whole[path.name] = _read_copy(path.name, path)
+            try:
+                self._whole[path.name] = _read_copy(path.name, path)
+            except (OSError, ValueError) as error:
+                self._whole[path.name] = _Copy(_size_of(path), problem=str(error))
+                if not isinstance(error, NewerFormatError):  # That one waits for a newer agent.
+                    self.mark_damaged(path.name, f"its manifest cannot be read: {error}")
 
     def _seal(self, name: str, copy: _Copy | None) -> None:
         if copy:
@@ -271,10 +278,7 @@ class Images:
 
 
 def _read_copy(name: str, directory: Path) -> _Copy:
-    try:
-        saved = describe(name, (directory / MANIFEST).read_bytes())
-    except (OSError, ValueError) as error:
-        return _Copy(_size_of(directory), problem=f"its manifest cannot be read: {error}")
+    saved = describe(name, (directory / MANIFEST).read_bytes())
     return _Copy(
         saved.size if saved else _size_of(directory),
         saved,

@@ -17,16 +17,10 @@ class Uploads:
     def __init__(self, images: Images, mounts: errands.Mounts, on_change: Callable[[], None]) -> None:
         self.attempts = Attempts(on_change)
         self._images, self._mounts = images, mounts
-        self._in_store: set[str] = set()
 
     def advance(self, grants: LedgerSpec) -> None:
         store = grants.checkpoints.store_name
         asked = [name for name, transfer in grants.transfers.items() if transfer.upload and store]
-        in_store = {name for name, transfer in grants.transfers.items() if transfer.in_store}
-        # The operator knew of the upload and asks again, so the store has lost it.
-        for name in (self._in_store - in_store).intersection(asked):
-            self._images.note_stored(name, "")
-        self._in_store = in_store
         wanted = [
             name for name in asked if self._images.exists(name) and self._images.stored_in(name) != store
         ]
