@@ -158,7 +158,8 @@ spec:
                   rule: self.mode != 'Disabled' || !has(self.interval)
                 - fieldPath: .directory
                   message: is immutable
-                  rule: self.?directory.orValue('') == oldSelf.?directory.orValue('')
+                  rule: has(self.directory) == has(oldSelf.directory) && (!has(self.directory) || self.directory
+                    == oldSelf.directory)
                 default: {}
                 description: How progress is kept.
               suspend:
@@ -231,6 +232,42 @@ spec:
                               description: Not with Transparent checkpoints.
                               type: object
                               x-kubernetes-preserve-unknown-fields: true
+                            tty:
+                              description: Not with Transparent checkpoints.
+                              type: boolean
+                            stdin:
+                              description: Not with Transparent checkpoints.
+                              type: boolean
+                            securityContext:
+                              description: The container's rights.
+                              properties:
+                                capabilities:
+                                  description: Its capabilities.
+                                  properties:
+                                    add:
+                                      description: Not SYS_PTRACE with checkpoints.
+                                      items:
+                                        maxLength: 64
+                                        type: string
+                                      maxItems: 64
+                                      type: array
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            resources:
+                              description: Ordinary requests and limits.
+                              properties:
+                                limits:
+                                  description: Its limits.
+                                  properties:
+                                    nvidia.com/gpu:
+                                      description: Not with Transparent checkpoints.
+                                      x-kubernetes-int-or-string: true
+                                  type: object
+                                  x-kubernetes-preserve-unknown-fields: true
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                           required:
                           - name
                           - image
@@ -239,6 +276,30 @@ spec:
                         maxItems: 16
                         minItems: 1
                         type: array
+                      initContainers:
+                        description: Containers that run first.
+                        items:
+                          description: An ordinary init container.
+                          properties:
+                            restartPolicy:
+                              description: Not with Transparent checkpoints.
+                              type: string
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        maxItems: 64
+                        type: array
+                      hostPID:
+                        description: Not with checkpoints.
+                        type: boolean
+                      shareProcessNamespace:
+                        description: Not with checkpoints.
+                        type: boolean
+                      hostIPC:
+                        description: Not with Transparent checkpoints.
+                        type: boolean
+                      hostUsers:
+                        description: Not false with Transparent checkpoints.
+                        type: boolean
                     required:
                     - containers
                     type: object
@@ -266,6 +327,34 @@ spec:
             - fieldPath: .gpu
               message: is immutable
               rule: has(self.gpu) == has(oldSelf.gpu)
+            - fieldPath: .template.spec.hostPID
+              message: hostPID cannot be checkpointed in this mode; remove it, or change checkpoint.mode
+              rule: '!(self.checkpoint.mode in [''Transparent'', ''Signal'']) || !(self.template.spec.?hostPID.orValue(false))'
+            - fieldPath: .template.spec.shareProcessNamespace
+              message: shareProcessNamespace cannot be checkpointed in this mode; remove it, or change checkpoint.mode
+              rule: '!(self.checkpoint.mode in [''Transparent'', ''Signal'']) || !(self.template.spec.?shareProcessNamespace.orValue(false))'
+            - fieldPath: .template.spec.hostIPC
+              message: hostIPC cannot be checkpointed in this mode; remove it, or change checkpoint.mode
+              rule: '!(self.checkpoint.mode in [''Transparent'']) || !(self.template.spec.?hostIPC.orValue(false))'
+            - fieldPath: .template.spec.hostUsers
+              message: 'hostUsers: false cannot be checkpointed in this mode; remove it, or change checkpoint.mode'
+              rule: '!(self.checkpoint.mode in [''Transparent'']) || !(!self.template.spec.?hostUsers.orValue(true))'
+            - fieldPath: .template.spec.initContainers
+              message: a sidecar cannot be checkpointed in this mode; remove it, or change checkpoint.mode
+              rule: '!(self.checkpoint.mode in [''Transparent'']) || !(has(self.template.spec.initContainers) &&
+                self.template.spec.initContainers.exists(c, c.?restartPolicy.orValue('''') != ''''))'
+            - fieldPath: .template.spec.containers
+              message: tty or stdin cannot be checkpointed in this mode; remove it, or change checkpoint.mode
+              rule: '!(self.checkpoint.mode in [''Transparent'']) || !(self.template.spec.containers.exists(c, c.?tty.orValue(false)
+                || c.?stdin.orValue(false)))'
+            - fieldPath: .template.spec.containers
+              message: a whole GPU cannot be checkpointed in this mode; remove it, or change checkpoint.mode
+              rule: '!(self.checkpoint.mode in [''Transparent'']) || !(self.template.spec.containers.exists(c, c.?resources.?limits.?nvidia__dot__com__slash__gpu.hasValue()))'
+            - fieldPath: .template.spec.containers
+              message: a container with SYS_PTRACE cannot be checkpointed in this mode; remove it, or change checkpoint.mode
+              rule: '!(self.checkpoint.mode in [''Transparent'', ''Signal'']) || !(self.template.spec.containers.exists(c,
+                has(c.securityContext) && has(c.securityContext.capabilities) && has(c.securityContext.capabilities.add)
+                && c.securityContext.capabilities.add.exists(a, a in [''SYS_PTRACE'', ''CAP_SYS_PTRACE''])))'
           status:
             description: Where the job is, and what has happened to it.
             properties:
@@ -345,6 +434,19 @@ spec:
                         description: The loan's size in bytes.
                         minimum: 0
                         type: integer
+                      kind:
+                        description: The card's model and driver.
+                        properties:
+                          model:
+                            description: The card's product name.
+                            type: string
+                          driver:
+                            description: The driver's version.
+                            type: string
+                        required:
+                        - model
+                        - driver
+                        type: object
                     required:
                     - nodeName
                     - card
@@ -352,14 +454,16 @@ spec:
                     - memory
                     type: object
                   nodes:
-                    description: The nodes that can restore the job, of which the scheduler picks one.
+                    description: The host names of the nodes that can restore the job, of which the scheduler picks
+                      one.
                     items:
                       type: string
                     type: array
                   restoreFrom:
-                    description: The image that the pod started from, once later ones have taken its place.
+                    description: 'Once later images have taken its place: the one that the pod started from, or
+                      empty for none.'
                     maxLength: 64
-                    pattern: ^[0-9a-z][-0-9a-z]*$
+                    pattern: ^([0-9a-z][-0-9a-z]*)?$
                     type: string
                   startTime:
                     description: When the process began to work in this pod.

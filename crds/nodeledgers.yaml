@@ -229,6 +229,19 @@ spec:
                           description: The loan's size in bytes.
                           minimum: 0
                           type: integer
+                        kind:
+                          description: The card's model and driver.
+                          properties:
+                            model:
+                              description: The card's product name.
+                              type: string
+                            driver:
+                              description: The driver's version.
+                              type: string
+                          required:
+                          - model
+                          - driver
+                          type: object
                       required:
                       - nodeName
                       - card
@@ -243,9 +256,12 @@ spec:
                         are.
                       type: boolean
                     unwanted:
-                      description: The job is deleted or has ended. The pod is not saved, and gets its grace to
-                        end.
+                      description: The job is deleted or has ended, so the pod is not saved.
                       type: boolean
+                    graceSeconds:
+                      description: 'How long it then has to end: the template''s own grace, which the pod''s may
+                        exceed.'
+                      type: integer
                     superseded:
                       description: The job has gone on without this pod, which is killed at once.
                       type: boolean
@@ -368,7 +384,7 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .s3
                   message: 'is needed with store: S3'
-                  rule: self.store != 'S3' || has(self.s3)
+                  rule: '!has(self.store) || self.store != ''S3'' || has(self.s3)'
                 description: The cluster's settings for images.
               cluster:
                 description: What tells this cluster's images from others' in a shared store.
@@ -603,9 +619,17 @@ spec:
                       format: date-time
                       type: string
                     endedAt:
-                      description: When it stopped working at the latest, if it went down with its node.
+                      description: When it stopped working, where that was well before `since`.
                       format: date-time
                       type: string
+                    startedAt:
+                      description: When its container started, in case the pod is gone before the operator has seen
+                        that.
+                      format: date-time
+                      type: string
+                    forRemoval:
+                      description: It was told to leave because its pod is being deleted.
+                      type: boolean
                     saved:
                       description: The last image that was taken of it.
                       properties:

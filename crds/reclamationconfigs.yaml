@@ -145,7 +145,7 @@ spec:
                 x-kubernetes-validations:
                 - fieldPath: .s3
                   message: 'is needed with store: S3'
-                  rule: self.store != 'S3' || has(self.s3)
+                  rule: '!has(self.store) || self.store != ''S3'' || has(self.s3)'
                 default: {}
                 description: Where flash jobs' checkpoint images are kept, and how much room they get.
               rateCaps:

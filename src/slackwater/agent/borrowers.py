@@ -57,9 +57,7 @@ class Borrowers:
         borrowers = [
             Borrower(
                 pod,
-                keeps_progress=pod.uid in grants.runs
-                and grants.runs[pod.uid].transparent
-                and not pod.meta.deleting,
+                keeps_progress=_keeps_progress(pod, grants),
                 leaving=pod.uid in self._notices or pod.uid in stopping,
             )
             for pod in pods
@@ -93,7 +91,7 @@ class Borrowers:
             if (
                 notice
                 and now - notice.given_at > patience
-                and (pod.uid not in grants.runs or pod.meta.deleting)
+                and (pod.uid not in grants.runs or (pod.meta.deleting and not _keeps_progress(pod, grants)))
             ):
                 cgroup.signal(signal.SIGKILL)
 
@@ -109,6 +107,11 @@ class Borrowers:
                 cgroup.signal(signal.SIGKILL)
             elif cgroup.exists() and error.errno not in (errno.ENOENT, errno.ENODEV):
                 log.warning("cannot limit the %s of %s: %s", resource, pod.meta.path, error)
+
+
+def _keeps_progress(pod: Pod, grants: LedgerSpec) -> bool:
+    order = grants.runs.get(pod.uid)
+    return order is not None and order.keeps_progress and (pod.main.has_stop_hook or not pod.meta.deleting)
 
 
 def _limit_cpu(pod: Pod, cgroup: Cgroup, limit: int) -> None:

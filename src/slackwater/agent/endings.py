@@ -1,7 +1,9 @@
 """The ways in which a flash job's pod ends without a checkpoint."""
 
 import logging
+import signal
 
+from slackwater.agent import processes
 from slackwater.agent.job_pod import JobPod, until
 from slackwater.agent.journal import Journal
 from slackwater.api.ledger import RunState
@@ -23,6 +25,16 @@ async def stop(job: JobPod, journal: Journal, failure: Reason | None = None, mes
         )
     await job.kill()
     journal.write(job.uid, RunState.STOPPED)
+
+
+async def ask_to_end(job: JobPod, journal: Journal, grace: float) -> None:
+    for container in job.containers():
+        pids = container.pids()
+        processes.send(
+            set(processes.started_from_outside(pids)) - set(processes.stop_hooks(pids)), signal.SIGTERM
+        )
+    await until(lambda: not job.has_running_container(), grace)
+    await stop(job, journal)
 
 
 async def give_up(job: JobPod, journal: Journal, failure: Reason, message: str) -> None:

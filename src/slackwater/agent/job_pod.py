@@ -5,13 +5,15 @@ import signal
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from slackwater.agent import processes
 from slackwater.agent.cgroups import Cgroup
 from slackwater.api.ledger import RunOrder
-from slackwater.decide.cluster import Pod
+from slackwater.decide.cluster import Container, Pod
 
-_POLL_SECONDS = 0.02
+_LOG_LINKS = Path("/proc/1/root/var/log/containers")
+_POLL_SECONDS = 0.01
 _KILL_AGAIN_SECONDS = 0.2
 
 
@@ -26,13 +28,19 @@ class JobPod:
     def containers(self) -> list[Cgroup]:
         if self.pod is None or self.cgroup is None:
             return []
-        return [found for container in self.pod.containers if (found := self.cgroup.container(container.id))]
+        return [found for container in self.pod.containers if (found := self.container(container))]
+
+    def container(self, container: Container) -> Cgroup | None:
+        if self.pod is None or self.cgroup is None:
+            return None
+        ids = [container.id] if container.id else _announced_ids(self.pod, container)
+        return next(filter(None, map(self.cgroup.container, ids)), None)
 
     def has_running_container(self) -> bool:
         return any(container.pids() for container in self.containers())
 
     def main(self) -> Cgroup | None:
-        return self.cgroup.container(self.pod.main.id) if self.pod and self.cgroup else None
+        return self.container(self.pod.main) if self.pod else None
 
     def main_pids(self) -> set[int]:
         main = self.main()
@@ -43,14 +51,25 @@ class JobPod:
         return self.cgroup.pids() if self.cgroup else set()
 
     def job_process(self) -> int | None:
-        find = processes.restored_process if self.order.restore_from else processes.container_init
-        return find(self.main_pids())
+        is_restored = self.order.transparent and self.order.restore_from
+        return (processes.restored_process if is_restored else processes.container_init)(self.main_pids())
 
     async def kill(self) -> None:
         """Returns only when every process is gone, and its memory with it."""
         while self.cgroup and self.all_pids():
             self.cgroup.signal(signal.SIGKILL)
             await until(lambda: not self.all_pids(), _KILL_AGAIN_SECONDS)
+
+
+def _announced_ids(pod: Pod, container: Container) -> list[str]:
+    """The kubelet links a container's log as it starts it, up to a second before the pod's status tells."""
+    prefix = f"{pod.meta.name}_{pod.meta.namespace}_{container.name}-"
+    try:
+        return [
+            link.stem.removeprefix(prefix) for link in _LOG_LINKS.iterdir() if link.name.startswith(prefix)
+        ]
+    except OSError:
+        return []
 
 
 async def until(condition: Callable[[], object], seconds: float) -> bool:

@@ -1,12 +1,16 @@
 """The state of each flash job's pod. A step is written down before it begins, for the next agent to end."""
 
+import contextlib
+import os
 import time
 from collections.abc import Callable, Collection, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from slackwater.agent import processes
 from slackwater.agent.state import StateFile
 from slackwater.api.base import MESSAGE_LIMIT, at
 from slackwater.api.ledger import RunReport, RunState
@@ -20,6 +24,20 @@ class Journal:
         self._reports = {
             uid: report.model_copy(update={"gpu_moving": False}) for uid, report in self._file.load().items()
         }
+        self._path = path
+        with contextlib.suppress(OSError):
+            if (last_alive := path.stat().st_mtime) < processes.start_time(1):
+                self._went_down(at(last_alive + 1))
+
+    def touch(self) -> None:
+        """The file's time then says how long its jobs worked, if the node goes down."""
+        with contextlib.suppress(OSError):
+            os.utime(self._path)
+
+    def _went_down(self, when: datetime) -> None:
+        for uid, report in self._reports.items():
+            if (report.started_at or report.restored_at) and not report.ended_at:
+                self.write(uid, ended_at=when)
 
     @property
     def reports(self) -> Mapping[str, RunReport]:
@@ -34,8 +52,8 @@ class Journal:
             return
         if state and state != before.state:
             changes |= {"state": state, "since": now}
-        if "message" in changes:
-            changes["message"] = changes["message"][-MESSAGE_LIMIT:]
+        for text in {"message", "save_problem"} & changes.keys():
+            changes[text] = changes[text][-MESSAGE_LIMIT:]
         is_parked = changes.get("gpu_parked", before.gpu_parked)
         if is_parked and not before.parked_since:
             changes["parked_since"] = now

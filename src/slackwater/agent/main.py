@@ -1,28 +1,35 @@
 """The agent's loops: measure, decide, act."""
 
 import asyncio
+import os
 import time
 from pathlib import Path
 
 from slackwater.agent import metrics
 from slackwater.agent.borrowers import Borrowers
 from slackwater.agent.cgroups import Cgroups
+from slackwater.agent.checkpoint.drafts import Drafts
 from slackwater.agent.checkpoint.images import Images
-from slackwater.agent.checkpoint.steps import Steps, availability
+from slackwater.agent.checkpoint.readiness import Readiness
+from slackwater.agent.checkpoint.restoring import Restoring
+from slackwater.agent.checkpoint.saving import Saving
 from slackwater.agent.gpu.cards import Cards
 from slackwater.agent.gpu.loans import Loans
 from slackwater.agent.gpu.parking import Parking
 from slackwater.agent.histories import Histories
 from slackwater.agent.job_pod import JobPod
 from slackwater.agent.journal import Journal
+from slackwater.agent.logs.keeper import keep_logs
 from slackwater.agent.meter import SAMPLE_SECONDS, Measurement, Meter
 from slackwater.agent.reporter import keep_reporting
 from slackwater.agent.runs import Runs
+from slackwater.agent.stores.keeper import Keeper
 from slackwater.agent.tasks import Tasks
 from slackwater.agent.view import View
 from slackwater.api.base import at
-from slackwater.api.ledger import LedgerSpec, LedgerStatus
+from slackwater.api.ledger import LedgerSpec, LedgerStatus, RunOrder
 from slackwater.api.names import Resource
+from slackwater.decide.cluster import Pod
 from slackwater.kube.client import connect
 from slackwater.kube.credentials import Credentials, StartupError
 from slackwater.kube.serve import Health, serve, woken
@@ -50,10 +57,13 @@ class Agent:
         images, parking = Images(_STATE), Parking(self._journal)
         self._meter = Meter(self._cgroups, self._histories, view.reported)
         self._borrowers = Borrowers(self._cgroups)
-        self._runs = Runs(self._journal, images, Steps(self._journal, images, parking), tasks)
         self._cards = Cards(view, _DEVICE_PLUGINS, self._histories)
+        self.keeper = Keeper(images, tasks, _STATE, os.environ.get("POD_IP", ""), view.changed.set)
+        self.readiness = Readiness(_STATE, view.runtime)
+        drafts = Drafts(self._journal, images, parking, self.readiness.platform)
+        restoring = Restoring(self._journal, images, self.keeper, self.readiness.platform, self._job)
+        self._runs = Runs(self._journal, Saving(self._journal, images, drafts, tasks), restoring, tasks)
         self._loans = Loans(self._cards, self._journal, parking, tasks)
-        self._checkpoints = availability()
         self._measurement: Measurement | None = None
         self._sampled_at: float | None = None
 
@@ -85,7 +95,11 @@ class Agent:
         runs = self._view.grants.runs if self._view.grants else {}
         return LedgerStatus(
             reported_at=at(time.time()),
-            checkpoints=self._checkpoints,
+            checkpoints=self.readiness.summary,
+            platform=self.readiness.offer,
+            peer=self.keeper.peer,
+            images=self.keeper.reports(),
+            store=self.keeper.store_report,
             gpus=self._cards.driver,
             usage=self._measurement.usage,
             cards=cards,
@@ -106,6 +120,7 @@ class Agent:
         if grants:
             jobs = self._jobs()
             self._runs.advance(jobs, grants, self._loans.taken_back(jobs) | self._borrowers.leaving)
+            self.keeper.advance(grants, self._runs.images_in_use(grants))
 
     def _sample(self, now: float) -> None:
         measurement = self._meter.sample(self._view.owners(), now, time.time())
@@ -122,10 +137,14 @@ class Agent:
     def _jobs(self) -> list[JobPod]:
         runs = self._view.grants.runs if self._view.grants else {}
         pods = self._view.pods() if runs else {}
-        return [
-            JobPod(uid, order, pods.get(uid), self._cgroups.pod(uid, pods[uid].qos if uid in pods else None))
-            for uid, order in runs.items()
-        ]
+        return [self._job_pod(uid, order, pods.get(uid)) for uid, order in runs.items()]
+
+    def _job(self, uid: str) -> JobPod | None:
+        order = self._view.grants.runs.get(uid) if self._view.grants else None
+        return self._job_pod(uid, order, self._view.pods().get(uid)) if order else None
+
+    def _job_pod(self, uid: str, order: RunOrder, pod: Pod | None) -> JobPod:
+        return JobPod(uid, order, pod, self._cgroups.pod(uid, pod.qos if pod else None))
 
 
 async def run(credentials: Credentials, node: str, port: int) -> None:
@@ -135,7 +154,10 @@ async def run(credentials: Credentials, node: str, port: int) -> None:
         loops = [
             agent.protect_owners(),
             agent.watch_cards(),
+            agent.keeper.serve(),
+            agent.readiness.try_until_passed(),
             keep_reporting(client, view, agent.report),
+            keep_logs(client, view, _STATE, lambda: agent._journal.reports),
             *(follow(client, source) for source in view.sources),
         ]
         await serve(health, port, loops)

@@ -1,8 +1,12 @@
 """What /proc says about a container's processes."""
 
 import contextlib
+import os
+import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
+
+_PF_EXITING = 0x4
 
 
 def status_of(pid: int | str) -> dict[str, list[str]]:
@@ -12,6 +16,34 @@ def status_of(pid: int | str) -> dict[str, list[str]]:
 
 def has_capability(status: dict[str, list[str]], number: int) -> bool:
     return bool(int(status["CapBnd"][0], 16) >> number & 1)
+
+
+def start_time(pid: int) -> float:
+    ticks = int(_stat_fields(f"/proc/{pid}/stat")[19])
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + ticks / os.sysconf("SC_CLK_TCK")
+
+
+def has_exited(pid: int) -> bool:
+    """A namespace's PID 1 lingers until every process in it has been reaped, but it runs no more."""
+    try:
+        threads = [_stat_fields(task / "stat") for task in Path(f"/proc/{pid}/task").iterdir()]
+    except OSError:
+        return not Path(f"/proc/{pid}").exists()
+    return all(int(fields[6]) & _PF_EXITING for fields in threads)
+
+
+def stop_hooks(pids: Collection[int]) -> list[int]:
+    """The placeholders that the kubelet has started as preStop hooks."""
+    statuses = _statuses(started_from_outside(pids))
+    return [
+        pid for pid, each in statuses.items() if each["Name"] == ["placeholder"] and each["NSpid"][-1] != "1"
+    ]
+
+
+def send(pids: Iterable[int], signal: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal)
 
 
 def container_init(pids: Iterable[int]) -> int | None:
@@ -35,6 +67,11 @@ def started_from_outside(pids: Collection[int]) -> list[int]:
 def is_restoring(pids: Collection[int]) -> bool:
     """The helpers of a killed CRIU have its name too, but they have become the placeholder's children."""
     return any(status["Name"] == ["criu"] for status in _statuses(started_from_outside(pids)).values())
+
+
+def _stat_fields(path: str | Path) -> list[bytes]:
+    """Those after the name, which may hold anything."""
+    return Path(path).read_bytes().rpartition(b")")[2].split()
 
 
 def _namespace_inits(pids: Iterable[int]) -> dict[int, dict[str, list[str]]]:

@@ -1,4 +1,4 @@
-"""Writes the agent's report to its ledger: when it changes, and as a heartbeat while there are owners."""
+"""Writes the agent's report to its ledger: when it changes, and as a heartbeat while there is work."""
 
 import asyncio
 import logging
@@ -43,7 +43,8 @@ def _is_due(report: LedgerStatus, stored: LedgerStatus | None) -> bool:
                 usage.latest(Resource.MEMORY) > before.latest(Resource.MEMORY) * _RISE
             ):
                 return True
-    return bool(report.usage) and abs(time.time() - stored.reported_at.timestamp()) >= HEARTBEAT_SECONDS
+    is_watched = bool(report.usage) or any(not run.state.is_final for run in report.runs.values())
+    return is_watched and abs(time.time() - stored.reported_at.timestamp()) >= HEARTBEAT_SECONDS
 
 
 def _gist(report: LedgerStatus) -> object:
@@ -53,4 +54,4 @@ def _gist(report: LedgerStatus) -> object:
         for uid, of_pod in report.usage.items()
         for name, each in of_pod.items()
     }
-    return usage, report.checkpoints, report.gpus, report.cards, report.evictions, report.runs
+    return usage, {field: value for field, value in report if field not in ("usage", "reported_at")}

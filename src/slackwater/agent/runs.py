@@ -1,55 +1,77 @@
 """Starts the next step of each flash job's pod, one at a time for each."""
 
-import asyncio
-import shutil
+import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
-from slackwater.agent.checkpoint.images import Images
-from slackwater.agent.checkpoint.steps import Steps
+from slackwater.agent.checkpoint.restoring import Restoring
+from slackwater.agent.checkpoint.saving import Saving
 from slackwater.agent.endings import stop
 from slackwater.agent.job_pod import JobPod
 from slackwater.agent.journal import Journal
 from slackwater.agent.tasks import Tasks
+from slackwater.api.base import at
 from slackwater.api.ledger import LedgerSpec, RunState
 from slackwater.api.reasons import Reason
-from slackwater.decide.runs import Step, next_step
-
-_COLLECTOR = "collector"
+from slackwater.decide.runs import Step, deadline, next_step, stop_reason
 
 
 class Runs:
-    def __init__(self, journal: Journal, images: Images, steps: Steps, tasks: Tasks) -> None:
-        self._journal, self._images, self._steps, self._tasks = journal, images, steps, tasks
+    def __init__(self, journal: Journal, saving: Saving, restoring: Restoring, tasks: Tasks) -> None:
+        self._journal, self._saving, self._restoring, self._tasks = journal, saving, restoring, tasks
 
     def advance(self, jobs: Sequence[JobPod], grants: LedgerSpec, taken_back: Mapping[str, Reason]) -> None:
         for job in jobs:
-            self._advance(job, grants, job.order.stop_reason or taken_back.get(job.uid))
+            if job.pod and job.pod.main.started and not self._journal.get(job.uid).started_at:
+                self._journal.write(job.uid, started_at=at(job.pod.main.started))
+            self._advance(job, grants, stop_reason(job.order, job.pod, taken_back.get(job.uid)))
         self._journal.keep_only(grants.runs)
-        if unneeded := self._images.unneeded({*grants.images, *grants.runs}):
-            self._tasks.start(_COLLECTOR, lambda: asyncio.to_thread(_remove, unneeded))
+        self._saving.keep_only(grants.runs)
+        if jobs:
+            self._journal.touch()
+
+    def images_in_use(self, grants: LedgerSpec) -> set[str]:
+        """Those that the operator may not have heard of yet."""
+        reported = (report.saved.id for report in self._journal.reports.values() if report.saved)
+        return {*grants.runs, *reported, *filter(None, [self._saving.periodic])}
 
     def _advance(self, job: JobPod, grants: LedgerSpec, reason: Reason | None) -> None:
         report = self._journal.reports.get(job.uid)
-        alive, busy = bool(job.all_pids()), self._tasks.busy(job.uid)
-        match next_step(job.order, report, job.pod, reason, has_processes=alive, busy=busy):
+        is_late = report is not None and time.time() > deadline(report, job.pod)
+        step = next_step(
+            job.order,
+            report,
+            job.pod,
+            reason,
+            has_processes=bool(job.all_pids()),
+            busy=self._tasks.busy(job.uid),
+            is_overdue=is_late and job.has_running_container() and not self._saving.has_last_image(job),
+            save_is_due=self._saving.is_due(job),
+        )
+        match step:
             case Step.RESTORE:
-                self._tasks.start(job.uid, lambda: self._steps.restore(job))
+                self._tasks.start(job.uid, lambda: self._restoring.restore(job))
             case Step.SETTLE_RESTORE:
-                self._tasks.start(job.uid, lambda: self._steps.settle_restore(job))
+                self._tasks.start(job.uid, lambda: self._restoring.settle(job))
             case Step.ABANDON_RESTORE:
-                self._journal.write(job.uid, RunState.KILLING, reason=reason)
+                self._journal.write(job.uid, RunState.KILLING, reason=reason, message="")
                 self._tasks.interrupt(job.uid, lambda: stop(job, self._journal))
+            case Step.SAVE:
+                self._saving.start_periodic(job, grants)
+            case Step.GIVE_NOTICE:
+                self._saving.give_notice(job, reason, grants)
+                self._tasks.start(job.uid, lambda: self._saving.suspend(job, grants))
             case Step.SUSPEND:
-                self._tasks.start(job.uid, lambda: self._steps.suspend(job, reason, grants.take_back))
+                self._tasks.start(job.uid, lambda: self._saving.suspend(job, grants))
+            case Step.KILL_OVERDUE:
+                self._tasks.interrupt(job.uid, lambda: self._saving.kill_overdue(job))
             case Step.KILL:
-                self._tasks.start(job.uid, lambda: stop(job, self._journal))
+                self._journal.write(job.uid, RunState.KILLING)
+                self._tasks.interrupt(job.uid, lambda: stop(job, self._journal))
+            case Step.CONFIRM_EXIT if self._saving.has_last_image(
+                job
+            ):  # A power cut took the journal's word.
+                self._tasks.start(job.uid, lambda: self._saving.finish(job))
             case Step.CONFIRM_EXIT:
                 self._journal.write(
                     job.uid, RunState.EXITED, reason=self._journal.get(job.uid).reason or reason
                 )
-
-
-def _remove(paths: Sequence[Path]) -> None:
-    for path in paths:
-        shutil.rmtree(path, ignore_errors=True)

@@ -47,6 +47,10 @@ class View:
     def pods(self) -> dict[str, Pod]:
         return {pod.uid: pod for pod in self._pods}
 
+    def runtime(self) -> str:
+        """Empty until some container's status names it. The agent's own soon does."""
+        return next((each.runtime for pod in self._pods for each in pod.containers if each.runtime), "")
+
     def owners(self) -> Iterator[tuple[Pod, Owner]]:
         owners = self.grants.owners if self.grants else {}
         return ((pod, owners[pod.uid]) for pod in self._pods if pod.uid in owners and not pod.ended)

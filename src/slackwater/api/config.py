@@ -45,7 +45,9 @@ class S3Settings(Model):
 
 class ImageSettings(Model):
     model_config = ConfigDict(
-        json_schema_extra=rules(rule("self.store != 'S3' || has(self.s3)", "is needed with store: S3", ".s3"))
+        json_schema_extra=rules(
+            rule("!has(self.store) || self.store != 'S3' || has(self.s3)", "is needed with store: S3", ".s3")
+        )
     )
 
     store: StoreType = StoreType.NODE

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, WithJsonSchema
 from slackwater.api.base import Conditions, Json, Model, PositiveDuration, Quantity, Time, Uid, rule, rules
 from slackwater.api.images import Digest, GpuKind, Platform
 from slackwater.api.ledger import Loan, SignalTerms
+from slackwater.api.names import NVIDIA_GPU
 from slackwater.api.quantities import parse_duration
 from slackwater.api.reasons import Reason
 
@@ -37,6 +38,10 @@ class Phase(StrEnum):
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
 
+    @property
+    def is_final(self) -> bool:
+        return self in (Phase.SUCCEEDED, Phase.FAILED)
+
 
 def _open(description: str, required: tuple[str, ...] = (), **properties: Json) -> Json:
     """An object whose other fields pass through, to be checked when the pod is created."""
@@ -52,17 +57,44 @@ def _text(description: str) -> Json:
     return {"type": "string", "description": description, "minLength": 1}
 
 
+def _flag(description: str) -> Json:
+    return {"type": "boolean", "description": description}
+
+
+def _list(description: str, items: Json) -> Json:
+    return {"type": "array", "description": description, "maxItems": 64, "items": items}
+
+
 def _text_map(description: str) -> Json:
     return {"type": "object", "description": description, "additionalProperties": {"type": "string"}}
 
 
+_NOT_TRANSPARENT = "Not with Transparent checkpoints."
+_SHARED_PIDS = ("hostPID", "shareProcessNamespace")
 _KUBELET_CALLS = ("livenessProbe", "readinessProbe", "startupProbe", "lifecycle")
 _CONTAINER = _open(
     "An ordinary container.",
     required=("name", "image"),
     name=_text("The container's name."),
     image=_text("The container's image."),
-    **{field: _open("Not with Transparent checkpoints.") for field in _KUBELET_CALLS},
+    **{field: _open(_NOT_TRANSPARENT) for field in _KUBELET_CALLS},
+    tty=_flag(_NOT_TRANSPARENT),
+    stdin=_flag(_NOT_TRANSPARENT),
+    securityContext=_open(
+        "The container's rights.",
+        capabilities=_open(
+            "Its capabilities.",
+            add=_list("Not SYS_PTRACE with checkpoints.", {"type": "string", "maxLength": 64}),
+        ),
+    ),
+    resources=_open(
+        "Ordinary requests and limits.",
+        limits=_open(
+            "Its limits.",
+            (),
+            **{NVIDIA_GPU: {"x-kubernetes-int-or-string": True, "description": _NOT_TRANSPARENT}},
+        ),
+    ),
 )
 _TEMPLATE = {
     "type": "object",
@@ -83,10 +115,57 @@ _TEMPLATE = {
                 "maxItems": 16,
                 "items": _CONTAINER,
             },
+            initContainers=_list(
+                "Containers that run first.",
+                _open(
+                    "An ordinary init container.",
+                    restartPolicy={"type": "string", "description": _NOT_TRANSPARENT},
+                ),
+            ),
+            **{field: _flag("Not with checkpoints.") for field in _SHARED_PIDS},
+            hostIPC=_flag(_NOT_TRANSPARENT),
+            hostUsers=_flag("Not false with Transparent checkpoints."),
         ),
     },
 }
 _IMMUTABLE = Field(json_schema_extra=rules(rule("self == oldSelf", "is immutable")))
+
+
+def _refused(modes: str, field: str, test: str, what: str) -> Json:
+    """`test` is about the pod's spec, `pod`."""
+    holds = test.replace("pod.", "self.template.spec.")
+    return rule(
+        f"!(self.checkpoint.mode in {modes.split()}) || !({holds})",
+        f"{what} cannot be checkpointed in this mode; remove it, or change checkpoint.mode",
+        f".template.spec.{field}",
+    )
+
+
+_CANNOT_BE_SAVED = (
+    *(_refused("Transparent Signal", each, f"pod.?{each}.orValue(false)", each) for each in _SHARED_PIDS),
+    _refused("Transparent", "hostIPC", "pod.?hostIPC.orValue(false)", "hostIPC"),
+    _refused("Transparent", "hostUsers", "!pod.?hostUsers.orValue(true)", "hostUsers: false"),
+    _refused(
+        "Transparent",
+        "initContainers",
+        "has(pod.initContainers) && pod.initContainers.exists(c, c.?restartPolicy.orValue('') != '')",
+        "a sidecar",
+    ),
+    *(
+        _refused(modes, "containers", f"pod.containers.exists(c, {test})", what)
+        for modes, test, what in (
+            ("Transparent", "c.?tty.orValue(false) || c.?stdin.orValue(false)", "tty or stdin"),
+            ("Transparent", "c.?resources.?limits.?nvidia__dot__com__slash__gpu.hasValue()", "a whole GPU"),
+            (
+                "Transparent Signal",
+                "has(c.securityContext) && has(c.securityContext.capabilities)"
+                " && has(c.securityContext.capabilities.add)"
+                " && c.securityContext.capabilities.add.exists(a, a in ['SYS_PTRACE', 'CAP_SYS_PTRACE'])",
+                "a container with SYS_PTRACE",
+            ),
+        )
+    ),
+)
 
 
 class GpuRequest(Model):
@@ -116,7 +195,10 @@ class CheckpointSettings(Model):
             ),
             rule("self.mode != 'Disabled' || !has(self.interval)", "needs a mode that saves", ".interval"),
             rule(
-                "self.?directory.orValue('') == oldSelf.?directory.orValue('')", "is immutable", ".directory"
+                "has(self.directory) == has(oldSelf.directory)"
+                " && (!has(self.directory) || self.directory == oldSelf.directory)",
+                "is immutable",
+                ".directory",
             ),
         )
     )
@@ -178,6 +260,7 @@ class FlashJobSpec(Model):
                 ".template.spec.containers",
             ),
             rule("has(self.gpu) == has(oldSelf.gpu)", "is immutable", ".gpu"),
+            *_CANNOT_BE_SAVED,
         )
     )
 
@@ -209,9 +292,9 @@ class Run(Model):
     loan: Loan | None = None
     """The GPU memory that is held for the pod."""
     nodes: tuple[str, ...] = ()
-    """The nodes that can restore the job, of which the scheduler picks one."""
-    restore_from: Uid | None = None
-    """The image that the pod started from, once later ones have taken its place."""
+    """The host names of the nodes that can restore the job, of which the scheduler picks one."""
+    restore_from: Annotated[str, Field(pattern=r"^([0-9a-z][-0-9a-z]*)?$", max_length=64)] | None = None
+    """Once later images have taken its place: the one that the pod started from, or empty for none."""
     start_time: Time | None = None
     """When the process began to work in this pod."""
     saved_seconds: int = 0
@@ -249,6 +332,10 @@ class SavedImage(Model):
     """The running time that it holds."""
     card: str | None = None
     """The card that its GPU state came from."""
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        return (self.node_name, *self.copies)
 
 
 class FlashJobStatus(Model):
@@ -290,3 +377,18 @@ class FlashJobStatus(Model):
     """The generation of the spec that this describes."""
     conditions: Conditions = ()
     """Running, and where they apply Suspended, Saved, WorkLost, Complete and Failed."""
+
+    @property
+    def origin(self) -> str | None:
+        """The image that the current pod starts from."""
+        if self.run and self.run.restore_from is not None:
+            return self.run.restore_from or None
+        return self.image.id if self.image else None
+
+    @property
+    def restoring(self) -> bool:
+        return self.run is not None and self.origin is not None and self.run.start_time is None
+
+    @property
+    def restoring_on(self) -> str | None:
+        return self.node_name if self.restoring else None

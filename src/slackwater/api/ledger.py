@@ -15,6 +15,8 @@ from slackwater.api.reasons import Reason
 # A report is repeated this often while a node has owners or flash jobs, and is stale after three misses.
 HEARTBEAT_SECONDS = 15
 STALE_SECONDS = 3 * HEARTBEAT_SECONDS
+# How `checkpoints` begins on a node that has failed its trial.
+UNAVAILABLE = "Unavailable"
 
 
 class ResizeRecord(Model):
@@ -86,6 +88,8 @@ class Loan(Model):
     """The container whose card it is."""
     memory: Amount
     """The loan's size in bytes."""
+    kind: GpuKind | None = None
+    """The card's model and driver."""
 
 
 class SignalTerms(Model):
@@ -125,7 +129,9 @@ class RunOrder(Model):
     ended: bool = False
     """The pod has ended or is gone, and the agent is to confirm that its processes are."""
     unwanted: bool = False
-    """The job is deleted or has ended. The pod is not saved, and gets its grace to end."""
+    """The job is deleted or has ended, so the pod is not saved."""
+    grace_seconds: int = 30
+    """How long it then has to end: the template's own grace, which the pod's may exceed."""
     superseded: bool = False
     """The job has gone on without this pod, which is killed at once."""
 
@@ -237,7 +243,11 @@ class RunReport(Model):
     deadline: Time | None = None
     """When it is killed, if it has not been saved by then."""
     ended_at: Time | None = None
-    """When it stopped working at the latest, if it went down with its node."""
+    """When it stopped working, where that was well before `since`."""
+    started_at: Time | None = None
+    """When its container started, in case the pod is gone before the operator has seen that."""
+    for_removal: bool = False
+    """It was told to leave because its pod is being deleted."""
     saved: Saved | None = None
     """The last image that was taken of it."""
     save_problem: str = ""
@@ -258,6 +268,10 @@ class RunReport(Model):
     """How long its GPU state was off the card before that."""
     resumes: int = 0
     """How often it went on from a checkpoint in this pod."""
+
+    @property
+    def end(self) -> float:
+        return (self.ended_at or self.since).timestamp()
 
     def seconds_parked(self, until: float) -> int:
         current = max(0, int(until - self.parked_since.timestamp())) if self.parked_since else 0

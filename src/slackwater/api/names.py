@@ -9,6 +9,7 @@ API_VERSION = f"{GROUP}/{VERSION}"
 CONFIG_NAME = "default"
 FLASH_JOB_LABEL = f"{GROUP}/flash-job"
 WORKLOAD_LABEL = f"{GROUP}/workload"
+HOST_LABEL = "kubernetes.io/hostname"
 NVIDIA_GPU = "nvidia.com/gpu"
 
 

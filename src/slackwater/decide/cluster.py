@@ -13,7 +13,7 @@ from slackwater.api.config import ConfigSpec, ConfigStatus
 from slackwater.api.flashjob import FlashJobSpec, FlashJobStatus
 from slackwater.api.history import HistorySpec
 from slackwater.api.ledger import STALE_SECONDS, LedgerSpec, LedgerStatus, RunOrder
-from slackwater.api.names import Resource
+from slackwater.api.names import HOST_LABEL, Resource
 from slackwater.api.policy import PolicySpec, PolicyStatus
 from slackwater.decide.forecast.history import History
 
@@ -35,6 +35,8 @@ class Meta:
     deleting: bool = False
     labels: Mapping[str, str] = field(default_factory=dict)
     controller: "Controller | None" = None
+    # When the grace of a deletion runs out.
+    deletion_time: float | None = None
 
     @property
     def path(self) -> str:
@@ -92,9 +94,11 @@ class Container:
     restarts_on_resize: frozenset[str] = frozenset()
     # Where it mounts volumes that end with the pod.
     scratch_mounts: tuple[str, ...] = ()
+    has_stop_hook: bool = False
     image: str = ""
     image_id: str = ""
     id: str = ""
+    runtime: str = ""
     running: bool = False
     started: float | None = None
     finished: float | None = None
@@ -151,6 +155,12 @@ class Pod:
     def is_borrower(self) -> bool:
         return any(r.reclaimed in container.requests for container in self.containers for r in Resource)
 
+    def is_controlled_by(self, owner: Meta) -> bool:
+        controller = self.meta.controller
+        return (
+            self.meta.namespace == owner.namespace and controller is not None and controller.uid == owner.uid
+        )
+
     def total(self, amount_of: Callable[[Container], int]) -> int:
         """As the scheduler adds up: an init container runs alone, beside the sidecars before it."""
         alongside = most = 0
@@ -183,6 +193,12 @@ class Node:
     schedulable: bool = True
     memory_pressure: bool = False
     taints: tuple[Taint, ...] = ()
+    ready: bool = True
+    ready_changed: float = 0
+
+    @property
+    def host(self) -> str:
+        return self.meta.labels.get(HOST_LABEL, self.meta.name)
 
     @property
     def out_of_service(self) -> bool:

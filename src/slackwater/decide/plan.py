@@ -8,10 +8,12 @@ from slackwater.api.ledger import LedgerSpec
 from slackwater.api.policy import PolicyStatus
 from slackwater.decide.caps import Allowance
 from slackwater.decide.cluster import Job, Policy, Snapshot, grouped
-from slackwater.decide.flash import JobPlan, plan_job, run_order
+from slackwater.decide.flash import JobPlan, plan_job
 from slackwater.decide.holds import Holds
+from slackwater.decide.image_orders import ImageOrders
 from slackwater.decide.node_plan import NodePlan, plan_node
 from slackwater.decide.placement import Placer
+from slackwater.decide.run_orders import run_orders
 from slackwater.decide.sizing import Sizing
 from slackwater.decide.statuses import policy_status
 from slackwater.decide.terms import Terms, selects, spec_of, terms_of
@@ -61,22 +63,19 @@ def ledger_specs(
     nodes: Mapping[str, NodePlan], jobs: Sequence[Job], snapshot: Snapshot
 ) -> dict[str, LedgerSpec]:
     """Takes the jobs as they are stored, not as they were planned: agents act only on what is on record."""
-    runs = {name: snapshot.standing_orders(name) for name in nodes}
-    # Nobody can tell which images an unreadable job needs.
-    keeps_all = any(job.problem for job in jobs)
-    images = {name: set(snapshot.grants(name).images if keeps_all else ()) for name in nodes}
-    for job in jobs:
-        if ordered := run_order(job, snapshot):
-            node, pod_uid, order = ordered
-            runs.setdefault(node, {})[pod_uid] = order
-        if job.status and job.status.image:
-            images.setdefault(job.status.image.node_name, set()).add(job.status.image.id)
+    runs, images = run_orders(jobs, snapshot), ImageOrders(jobs, snapshot)
+    cluster = snapshot.namespaces.get("kube-system")  # Its UID lasts as long as the cluster does.
     return {
         name: LedgerSpec(
             take_back=snapshot.settings.take_back,
             owners=dict(node.owners),
             runs=runs[name],
-            images=tuple(sorted(images[name])),
+            images=images.kept_on(name),
+            transfers=images.transfers[name],
+            checkpoints=snapshot.settings.checkpoints,
+            cluster=cluster.meta.uid if cluster else "",
+            collects=name == images.collector,
+            discard=images.discarded_by(name),
             resizes=node.resizes,
             evictions=dict(node.owner_evictions),
         )

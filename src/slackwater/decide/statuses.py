@@ -20,6 +20,7 @@ from slackwater.api.quantities import describe_amount
 from slackwater.api.reasons import Reason
 from slackwater.decide.cluster import Config, Pod, Policy, Snapshot, grouped
 from slackwater.decide.gpu_lending import GpuLender
+from slackwater.decide.image_orders import collector, store_report
 from slackwater.decide.lending import Offer, offer_of
 from slackwater.decide.sizing import WITHHELD, Request, Sizing
 from slackwater.decide.terms import spec_of
@@ -109,7 +110,7 @@ def config_status(config: Config, sizings: Sequence[Sizing], snapshot: Snapshot)
         borrowers=sum(pod.is_borrower and bool(pod.node) and not pod.ended for pod in snapshot.pods),
         conditions=with_findings(
             config.status.conditions if config.status else (),
-            [ready, _blocked(sizings), _backfill(snapshot)],
+            [ready, _blocked(sizings), _backfill(snapshot), _store(snapshot)],
             config.meta.generation,
             snapshot.now,
         ),
@@ -194,6 +195,18 @@ def _backfill(snapshot: Snapshot) -> Finding:
     if snapshot.backfill_problem:
         return Finding("Backfill", False, Reason.BACKFILL_FAILED, snapshot.backfill_problem)
     return Finding("Backfill", True, Reason.BACKFILLED)
+
+
+def _store(snapshot: Snapshot) -> Finding:
+    if not snapshot.settings.checkpoints.store_name:
+        return Finding("Store", False, Reason.DISABLED, "Checkpoints are kept on nodes' disks.")
+    node = collector(snapshot)
+    report = store_report(snapshot, node)
+    if report is None:
+        return Finding("Store", False, Reason.NO_DATA, "No agent has looked at the store yet.")
+    if report.problem:
+        return Finding("Store", False, Reason.STORE_UNAVAILABLE, f"{node}: {report.problem}")
+    return Finding("Store", True, Reason.STORE_AVAILABLE)
 
 
 def _freeable(sizing: Sizing, resource: Resource) -> int:

@@ -47,6 +47,7 @@ def meta(body: Json) -> Meta:
         controller=Controller(controller["kind"], controller["name"], controller["uid"])
         if controller
         else None,
+        deletion_time=_seconds(metadata.get("deletionTimestamp")),
     )
 
 
@@ -127,9 +128,11 @@ def _container(spec: Json, role: Role, status: Json, scratch_volumes: set[str]) 
         scratch_mounts=tuple(
             m["mountPath"] for m in spec.get("volumeMounts", ()) if m["name"] in scratch_volumes
         ),
+        has_stop_hook="preStop" in spec.get("lifecycle", ()),
         image=spec.get("image", ""),
         image_id=status.get("imageID", ""),
         id=status.get("containerID", "").rpartition("/")[2],
+        runtime=status.get("containerID", "").partition(":")[0],
         running="running" in state,
         started=_seconds(detail.get("startedAt")),
         finished=_seconds(detail.get("finishedAt")),
@@ -145,6 +148,7 @@ def _container(spec: Json, role: Role, status: Json, scratch_volumes: set[str]) 
 def node(body: Json) -> Node:
     spec, status = body.get("spec", {}), body.get("status", {})
     holding = {each["type"] for each in status.get("conditions", ()) if each["status"] == "True"}
+    ready: Json = next((each for each in status.get("conditions", ()) if each["type"] == "Ready"), {})
     return Node(
         meta=meta(body),
         capacity=_amounts(status.get("capacity")),
@@ -152,6 +156,8 @@ def node(body: Json) -> Node:
         schedulable="Ready" in holding and not spec.get("unschedulable"),
         memory_pressure="MemoryPressure" in holding,
         taints=tuple(Taint(t["key"], t.get("value", ""), t["effect"]) for t in spec.get("taints", ())),
+        ready="Ready" in holding,
+        ready_changed=_seconds(ready.get("lastTransitionTime")) or 0,
     )
 
 

@@ -37,8 +37,14 @@ _WARNINGS = {
     Reason.INTERRUPTED,
     Reason.BACKING_OFF,
     Reason.BACKOFF_LIMIT_EXCEEDED,
+    Reason.DEADLINE_EXCEEDED,
+    Reason.SAVED_EARLIER,
+    Reason.COPY_FAILED,
+    Reason.STORE_UNAVAILABLE,
+    Reason.NO_COMPATIBLE_NODE,
+    Reason.WAITING_FOR_CHECKPOINT,
 }
-_NOT_NEWS = {Reason.DISABLED, Reason.NOT_BLOCKED, Reason.NO_OOM_KILL, Reason.NO_DATA}
+_NOT_NEWS = {Reason.DISABLED, Reason.NOT_BLOCKED, Reason.NO_OOM_KILL, Reason.NO_DATA, Reason.COPIED}
 
 
 class Events:

@@ -142,9 +142,11 @@ class Executor:
         job = plan.job
         for pod in plan.delete_pods:
             await self._attempts.write("delete-pod", pod.uid, partial(self._writes.delete_pod, pod))
+        if plan.delete_job:
+            await self._attempts.write("delete-job", job.meta.uid, partial(self._writes.delete_job, job.meta))
         if plan.create_pod and job.spec:
             least = snapshot.least_requests(job.meta.namespace)
-            body = build_pod(job.meta, job.spec, plan.status, snapshot.settings.gpu, self._own_image, least)
+            body = build_pod(job.meta, job.spec, plan.status, snapshot.settings, self._own_image, least)
             await self._attempts.write("create-pod", job.meta.uid, partial(self._writes.create_pod, body))
 
     def _tell_blocked(self, sizings: Iterable[Sizing]) -> None:

@@ -14,6 +14,7 @@ from slackwater.operator.backfill import Backfill
 from slackwater.operator.events import Events
 from slackwater.operator.executor import Executor
 from slackwater.operator.handlers import run_kopf
+from slackwater.operator.logs import prune_logs
 from slackwater.operator.view import View
 from slackwater.operator.writes import Writes
 
@@ -52,6 +53,7 @@ async def run(credentials: Credentials, image: str | None, own_pod_uid: str | No
         loops = [
             decide_and_act(),
             events.deliver(),
+            prune_logs(client),
             backfill.keep_filling(lambda: view.settings.history.prometheus),
             run_kopf(view, credentials),
             *(follow(client, source) for source in view.followed),

@@ -71,6 +71,10 @@ class Writes:
     async def delete_history(self, meta: Meta) -> None:
         await self._client.send("DELETE", path_of(crds.HISTORY, meta.namespace, meta.name))
 
+    async def delete_job(self, meta: Meta) -> None:
+        options = {"preconditions": {"uid": meta.uid}, "propagationPolicy": "Background"}
+        await self._client.send("DELETE", path_of(crds.FLASH_JOB, meta.namespace, meta.name), options)
+
     async def publish(self, node: str, amounts: dict[str, int]) -> None:
         """Zero removes the resource. Allocatable is set too, so as not to wait for the kubelet."""
         quantities = {name: str(amount) if amount else None for name, amount in amounts.items()}

@@ -1,0 +1,100 @@
+"""What is wrong with a flash job's template."""
+
+from collections.abc import Iterator
+
+from slackwater.api.base import Json
+from slackwater.api.config import ConfigSpec
+from slackwater.api.flashjob import Capacity, FlashJobSpec, FlashJobStatus, SavedImage
+from slackwater.api.names import Resource
+from slackwater.api.quantities import parse_amount
+from slackwater.decide.cluster import Meta
+from slackwater.decide.flash_pod import (
+    PLACEHOLDER_DIRECTORY,
+    PLACEHOLDER_VOLUME,
+    SAVED_VOLUME,
+    VISIBLE_DEVICES,
+    borrowed_by,
+    build_pod,
+    stated,
+    tolerations,
+)
+
+
+def template_problem(spec: FlashJobSpec) -> str:
+    """What the schema cannot catch. The API server checks the rest when the pod is created."""
+    try:
+        return next(_problems(spec), "")
+    except (TypeError, AttributeError, LookupError, ValueError) as error:
+        return f"spec.template is not a pod template: a field has the wrong form or is missing ({error})"
+
+
+def _problems(spec: FlashJobSpec) -> Iterator[str]:
+    pod, where = spec.template["spec"], "spec.template.spec"
+    transparent, saves = spec.checkpoint.transparent, spec.checkpoint.saves
+    if pod.get("nodeName"):
+        yield f"{where}.nodeName would bypass the scheduler; use a nodeSelector"
+    if not isinstance(pod.get("nodeSelector") or {}, dict):
+        yield f"{where}.nodeSelector must map labels to values"
+    if pod.get("resources"):
+        yield f"{where}.resources is not supported; set resources on the containers"
+    for field in ("hostPID", "hostIPC", "shareProcessNamespace"):
+        if (transparent if field == "hostIPC" else saves) and pod.get(field):
+            yield f"{where}.{field} cannot be checkpointed"
+    if transparent and pod.get("hostUsers") is False:
+        yield f"{where}.hostUsers: false cannot be checkpointed"
+    for key in ("containers", "initContainers"):
+        for index, container in enumerate(pod.get(key) or ()):
+            for problem in _container_problems(container, spec, is_init=key == "initContainers"):
+                yield f"{where}.{key}[{index}].{problem}"
+    # A field of the wrong form must fail now, not when the job resumes.
+    tolerations(spec)
+    saved = SavedImage(id="any", node_name="", container_image="", work_seconds=0)
+    build_pod(Meta(""), spec, FlashJobStatus(node_name="any", image=saved), ConfigSpec(), "")
+    for volume in pod.get("volumes") or ():
+        if volume["name"] == PLACEHOLDER_VOLUME or (
+            spec.checkpoint.signal_terms and volume["name"] == SAVED_VOLUME
+        ):
+            yield f"{where}.volumes: the name {volume['name']} is reserved"
+    if terms := spec.checkpoint.signal_terms:
+        yield from _signal_problems(pod["containers"][0], terms.directory, f"{where}.containers[0]")
+
+
+def _signal_problems(main: Json, directory: str, where: str) -> Iterator[str]:
+    if (main.get("lifecycle") or {}).get("preStop"):
+        yield f"{where}.lifecycle.preStop is taken in Signal mode; do that work on the signal"
+    if f"{directory}/".startswith(f"{PLACEHOLDER_DIRECTORY}/"):
+        yield f"spec.checkpoint.directory: {PLACEHOLDER_DIRECTORY} is reserved"
+    if any(
+        mount["mountPath"].startswith(f"{directory}/") and mount["mountPath"].rstrip("/") != directory
+        for mount in main.get("volumeMounts") or ()
+    ):
+        yield f"{where}.volumeMounts: nothing below {directory} may be a mount, since it would not be saved"
+
+
+def _container_problems(container: Json, spec: FlashJobSpec, *, is_init: bool) -> Iterator[str]:
+    transparent = spec.checkpoint.transparent
+    if container.get("name") == PLACEHOLDER_VOLUME:
+        yield f"name: {PLACEHOLDER_VOLUME} is reserved"
+    for field in ("restartPolicy",) if is_init else ("tty", "stdin", "restartPolicy"):
+        if transparent and container.get(field):
+            yield f"{field} cannot be checkpointed; remove it, or set checkpoint.mode: Disabled"
+    added = ((container.get("securityContext") or {}).get("capabilities") or {}).get("add") or ()
+    if spec.checkpoint.saves and not is_init and {"SYS_PTRACE", "CAP_SYS_PTRACE"} & set(added):
+        yield "securityContext.capabilities: a container with SYS_PTRACE could take over its own restore"
+    if any(variable["name"] == VISIBLE_DEVICES for variable in container.get("env") or ()):
+        yield f"env may not set {VISIBLE_DEVICES}; ask for a loan with spec.gpu"
+    if any(mount["mountPath"] == PLACEHOLDER_DIRECTORY for mount in container.get("volumeMounts") or ()):
+        yield f"volumeMounts: {PLACEHOLDER_DIRECTORY} is reserved"
+    for part in ("requests", "limits"):
+        for name, quantity in stated(container, part).items():
+            try:
+                parse_amount(name, quantity)
+            except ValueError as error:
+                yield f"resources.{part}.{name}: {error}"
+            if name in {resource.reclaimed for resource in Resource}:
+                yield f"resources.{part}.{name}: write ordinary requests, and set spec.capacity"
+            if name.startswith("nvidia.com/") and (transparent or spec.gpu):
+                yield f"resources.{part}.{name} needs checkpoint.mode: Signal or Disabled, and no spec.gpu"
+    for resource in Resource:
+        if spec.capacity == Capacity.RECLAIMED and not is_init and not borrowed_by(container, resource):
+            yield f"resources.requests.{resource} is needed: a job on reclaimed capacity is held to it"
