@@ -40,7 +40,6 @@ _TIMES = {
     "cold_runc_resume": "runc restore to running, cold",
     "patch_to_free": "kubectl patch to memory free",
     "patch_to_suspended": "kubectl patch to Suspended",
-    "patch_to_copied": "kubectl patch to a second copy",
     "bound_to_running": "Pod bound to running",
     "patch_to_running": "kubectl patch to running",
     "moved_bound_to_running": "Pod bound to running, other node",
@@ -63,7 +62,7 @@ _METHOD = (
     "start the new pod's main container, and includes whatever it checks of the image. The pod's sandbox and "
     "init container are in the time from the pod being bound.",
     "For `resume_ratio` the page cache is as each arm left it, and runc leaves its image cached. For the "
-    "cold figures both images are evicted first. The other node has its copy before the job is resumed.",
+    "cold figures both images are evicted first. The times on the other node include fetching the image.",
     "The agents' RSS is read every 50 ms. With workers, it is the sum over the agent's pod, which has CRIU "
     "while it dumps. The growth is that sum's, from 1 to 4 GiB.",
     "A cycle suspends a small job and resumes it on the other node. It is correct if the same process goes "
@@ -156,10 +155,9 @@ def _compare(space: Space, gib: int, rounds: int) -> Samples:
                     cycle(arm, case)
     for done in range(rounds):
         notice(f"{gib} GiB: move {done + 1} of {rounds}")
+        os.sync()
+        own.suspend()
         with api.cordoned(own.node):
-            os.sync()
-            own.suspend()
-            os.sync()
             for name, value in own.resume().items():
                 samples[f"moved_{name}"].append(value)
     return samples

@@ -138,7 +138,6 @@ class Slackwater:
         return self._cluster.path_on(image["nodeName"], f"{STATE}/images/{image['id']}")
 
     def suspend(self) -> Seconds:
-        """Returns when the second copy is made too, so that nothing is left running."""
         status = self._status("Running")
         cgroup = self._cluster.pod_cgroup(status["nodeName"], status["run"]["podUid"])
         patched = time.time()
@@ -148,14 +147,11 @@ class Slackwater:
         )
         if self._space.job_status(self._name)["lostWorkSeconds"]:
             raise ClusterError(condition(self._space.get("FlashJob", self._name), "WorkLost")["message"])
-        self._space.await_reason("FlashJob", self._name, "Saved", "Copied", TIMEOUT_SECONDS)
-        copied = time.time()
         eventually(lambda: not self._space.job_pods(self._name), "its pod is deleted")
         return {
             "suspend": freed - self._decided_at(status["nodeName"]),
             "patch_to_free": freed - patched,
             "patch_to_suspended": suspended - patched,
-            "patch_to_copied": copied - patched,
         }
 
     def resume(self) -> Seconds:
