@@ -5,6 +5,7 @@ RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-de
 COPY src/slackwater/native /build/
 RUN mkdir /built && cd /build && compile="gcc -Os -Wall -Wextra -Werror" \
     && $compile -static -o /built/placeholder placeholder.c \
+    && $compile -static -o /built/criu-hook criu_hook.c \
     && $compile -static -o /built/trial-job trial_job.c \
     && $compile -shared -fPIC -o /built/socket-options.so socket_options.c
 

@@ -4,6 +4,7 @@ The files are a tenant's and the agent is root. So each tree is handled by a chi
 into that tree alone, where no symlink leads out, and that can no longer load any code.
 """
 
+import errno
 import json
 import os
 import shutil
@@ -24,6 +25,7 @@ _REPLACES_DIRECTORY = {
     f"{space}.overlay.{mark}" for space in ("trusted", "user") for mark in ("opaque", "redirect")
 }
 _BUFFER = 1 << 20
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def save_volume(tree: int, archive: Path) -> None:
@@ -57,6 +59,11 @@ def unpack(tree: int, archive: Path, first: Callable[[], None] | None = None) ->
         _inside(tree, lambda: extract(stream), first)
 
 
+def copy_content(source: Path, destination: Path) -> None:
+    """For a file that is a mount of its own, and so has no path that a tenant could change."""
+    shutil.copyfile(source, destination)
+
+
 def _write(tree: int, archive: Path, fill: Callable[[tarfile.TarFile], None]) -> None:
     def pack(stream: BinaryIO) -> None:
         with tarfile.open(fileobj=stream, mode="w|", bufsize=_BUFFER) as tar:
@@ -76,9 +83,17 @@ def _inside(tree: int, work: Callable[[], None], first: Callable[[], None] | Non
         sys.meta_path.clear()
         os.fchdir(tree)
         os.chroot(".")
-        work()
+        try:
+            work()
+        except OSError as error:
+            if error.errno in _NO_ROOM:
+                os._exit(error.errno)
+            raise
 
-    if in_child(confined) != 0:
+    code = in_child(confined)
+    if code in _NO_ROOM:
+        raise RuntimeError(f"the container's files do not fit: {os.strerror(code)}")
+    if code != 0:
         raise RuntimeError("the container's files could not be copied")
 
 

@@ -11,11 +11,11 @@ from slackwater.api.images import Platform
 # and virtualisation, which differ between nodes that run the same programs. arm64 lists few such.
 _X86_EXTENSIONS = re.compile(
     r"""
-    3dnow\w* | abm | adx | aes | amx_\w+ | apx\w* | avx\w* | bmi[12] | cldemote | clflush(opt)? | clwb | clzero
-    | cmov | cmpccxadd | cx8 | cx16 | f16c | fma4? | fpu | fsgsbase | fxsr | gfni | lahf_lm | mmx(ext)? | movbe
-    | movdir(i|64b) | mwaitx | ospke | pclmulqdq | pni | popcnt | prefetchi | rdpid | rdpru | rdrand | rdseed
-    | rdtscp | rtm | serialize | sha_ni | sha512 | sm[34] | ss?se\w* | tbm | tsxldtrk | user_shstk | vaes
-    | vpclmulqdq | waitpkg | xgetbv1 | xop | xsave(c|opt)?
+    3dnow\w* | abm | adx | aes | amx_\w+ | apx\w* | avx\w* | bmi[12] | cldemote | clflush(opt)? | clwb
+    | clzero | cmov | cmpccxadd | cx8 | cx16 | f16c | fma4? | fpu | fsgsbase | fxsr | gfni | lahf_lm
+    | mmx(ext)? | movbe | movdir(i|64b) | mwaitx | ospke | pclmulqdq | pni | popcnt | prefetchi | rdpid
+    | rdpru | rdrand | rdseed | rdtscp | rtm | serialize | sha_ni | sha512 | sm[34] | ss?se\w* | tbm
+    | tsxldtrk | user_shstk | vaes | vpclmulqdq | waitpkg | xgetbv1 | xop | xsave(c|opt)?
     """,
     re.VERBOSE,
 )
