@@ -31,6 +31,9 @@ from slackwater.agent.stores.copying import verified_files
 _PART_BYTES = 8 << 20
 _CONNECTIONS = 6
 _MOST_PARTS = 10_000
+# The parts that a killed worker leaves are billed, and MinIO finds them only by their exact key. So an empty
+# object with this suffix stands beside each file while its parts go up.
+_UNFINISHED = "~"
 
 
 class Bucket:
@@ -50,43 +53,43 @@ class Bucket:
         with _explained():
             for file, size, chunks in verified_files(source, digest):
                 key = f"{self._root}{name}/{file}"
-                if size >= _PART_BYTES:
-                    self._abort_uploads(key)
-                config = TransferConfig(
-                    multipart_threshold=_PART_BYTES,
-                    multipart_chunksize=max(_PART_BYTES, size // _MOST_PARTS + 1),
-                    max_concurrency=_CONNECTIONS,
-                    preferred_transfer_client="classic",
-                )
-                config.max_in_memory_upload_chunks = _CONNECTIONS
-                self._client.upload_fileobj(
-                    io.BufferedReader(_Stream(chunks)),
-                    self._bucket,
-                    key,
-                    Config=config,
-                    Callback=lambda _: watchdog.feed(),
-                )
+                if size < _PART_BYTES:
+                    self._client.put_object(Bucket=self._bucket, Key=key, Body=b"".join(chunks))
+                else:
+                    self._put_in_parts(key, size, chunks)
 
     def names(self) -> set[str]:
         with _explained():
             folders = self._list("list_objects_v2", "CommonPrefixes", Prefix=self._root, Delimiter="/")
-            keys = [folder["Prefix"] for folder in folders]
-            keys += [
-                each["Key"] for each in self._list("list_multipart_uploads", "Uploads", Prefix=self._root)
-            ]
-        return {key.removeprefix(self._root).partition("/")[0] for key in keys}
+            return {folder["Prefix"].removeprefix(self._root).removesuffix("/") for folder in folders}
 
     def remove(self, name: str) -> None:
         folder = f"{self._root}{name}/"
         with _explained():
             self._client.delete_object(Bucket=self._bucket, Key=folder + MANIFEST)
-            self._abort_uploads(folder)
             for each in self._list("list_objects_v2", "Contents", Prefix=folder):
+                if each["Key"].endswith(_UNFINISHED):
+                    self._abort_uploads(each["Key"].removesuffix(_UNFINISHED))
                 self._client.delete_object(Bucket=self._bucket, Key=each["Key"])
 
-    def _abort_uploads(self, prefix: str) -> None:
-        """The parts that a killed worker left are invisible, and billed."""
-        for each in self._list("list_multipart_uploads", "Uploads", Prefix=prefix):
+    def _put_in_parts(self, key: str, size: int, chunks: Iterator[bytes]) -> None:
+        config = TransferConfig(
+            multipart_threshold=_PART_BYTES,
+            multipart_chunksize=max(_PART_BYTES, size // _MOST_PARTS + 1),
+            max_concurrency=_CONNECTIONS,
+            preferred_transfer_client="classic",
+        )
+        config.max_in_memory_upload_chunks = _CONNECTIONS
+        self._abort_uploads(key)
+        self._client.put_object(Bucket=self._bucket, Key=key + _UNFINISHED)
+        stream = io.BufferedReader(_Stream(chunks))
+        self._client.upload_fileobj(
+            stream, self._bucket, key, Config=config, Callback=lambda _: watchdog.feed()
+        )
+        self._client.delete_object(Bucket=self._bucket, Key=key + _UNFINISHED)
+
+    def _abort_uploads(self, key: str) -> None:
+        for each in self._list("list_multipart_uploads", "Uploads", Prefix=key):
             with contextlib.suppress(self._client.exceptions.NoSuchUpload):
                 self._client.abort_multipart_upload(
                     Bucket=self._bucket, Key=each["Key"], UploadId=each["UploadId"]

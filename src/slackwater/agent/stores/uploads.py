@@ -39,6 +39,6 @@ class Uploads:
         except DamagedImage as error:
             self._images.mark_damaged(name, str(error))
         else:
-            self._images.note_stored(name, grants.checkpoints.store_name)
+            await asyncio.to_thread(self._images.note_stored, name, grants.checkpoints.store_name)
         finally:
             asyncio.get_running_loop().run_in_executor(None, self._images.trim_cache, name)
