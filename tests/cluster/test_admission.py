@@ -6,9 +6,11 @@ from dataclasses import replace
 import pytest
 from kubernetes.client import ApiException
 
+from slackwater.api.joblog import LogSpec
 from tests.harness import objects
 from tests.harness.api import SYSTEM, Api, condition
 from tests.harness.space import new_space
+from tests.testbed.cluster import ClusterError
 
 
 def job(name="job", **fields):
@@ -126,15 +128,20 @@ def test_a_bad_policy_becomes_a_condition_and_stops_no_other(space, node):
     assert condition(space.get("ReclamationPolicy", "good"), "Ready")["observedGeneration"] == 1
 
 
-def test_an_agent_can_write_only_its_own_ledger(api, cluster, tmp_path):
-    own, other = cluster.nodes[:2]
-    agent = api.system_pods("agent", own)[0]["metadata"]["name"]
+@pytest.fixture
+def as_agent(api, cluster, tmp_path):
+    """The API with the rights of the first node's agent."""
+    agent = api.system_pods("agent", cluster.nodes[0])[0]["metadata"]["name"]
     bound = ("--bound-object-kind=Pod", f"--bound-object-name={agent}")
     token = cluster.kubectl("create", "token", "slackwater-agent", f"--namespace={SYSTEM}", *bound)
     kubeconfig = json.loads(cluster.kubectl("config", "view", "--minify", "--flatten", "--output=json"))
     kubeconfig["users"][0]["user"] = {"token": token.strip()}
     (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
-    as_agent = Api(replace(cluster, kubeconfig=tmp_path / "kubeconfig"))
+    return Api(replace(cluster, kubeconfig=tmp_path / "kubeconfig"))
+
+
+def test_an_agent_can_write_only_its_own_ledger(cluster, as_agent):
+    own, other = cluster.nodes[:2]
 
     def report(node):
         return as_agent.patch("NodeLedger", node, {"status": {"gpus": "9"}}, subresource="/status?dryRun=All")
@@ -144,6 +151,31 @@ def test_an_agent_can_write_only_its_own_ledger(api, cluster, tmp_path):
         report(other)
     with pytest.raises(ApiException, match="forbidden"):
         as_agent.patch("NodeLedger", own, {"spec": {"images": []}})
+
+
+def test_an_agent_can_write_only_its_own_nodes_logs(space, cluster, as_agent):
+    own, other = cluster.nodes[:2]
+
+    def piece(node, pod):
+        spec = LogSpec(node_name=node, pod_name=pod, pod_uid="uid", container="main")
+        body = spec.to_object(f"{space.name}/job", "uid")
+        del body["metadata"]["ownerReferences"]
+        return body
+
+    def change(body, **spec):
+        applied = json.dumps(body | {"spec": body["spec"] | spec})
+        as_agent.cluster.kubectl("apply", "--server-side", "--force-conflicts", "--filename=-", stdin=applied)
+
+    space.create(others := piece(other, "job-1"))
+    as_agent.create(its_own := piece(own, "job-2"), space.name)
+    change(its_own, last=True)
+
+    with pytest.raises(ApiException, match="only its own"):
+        as_agent.create(piece(other, "job-3"), space.name)
+    with pytest.raises(ClusterError, match="only its own"):
+        change(others, nodeName=own)
+    with pytest.raises(ClusterError, match="must state its size"):
+        change(its_own, data="AAAA")
 
 
 def test_a_namespace_admin_can_write_specs_but_no_status_and_no_ledger(space):
@@ -156,6 +188,8 @@ def test_a_namespace_admin_can_write_specs_but_no_status_and_no_ledger(space):
     assert may("list", "reclamationpolicies")
     assert not may("patch", "flashjobs", "--subresource=status")
     assert not may("patch", "nodeledgers", "--all-namespaces")
+    assert may("list", "flashjoblogs")
+    assert not any(may(verb, "flashjoblogs") for verb in ("create", "patch", "delete"))
 
 
 @pytest.mark.parametrize(

@@ -1,16 +1,21 @@
 """A container's log files, held so that they can be read after the kubelet has rotated or removed them."""
 
 import contextlib
+import gzip
+import math
 import os
 import re
+import zlib
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from slackwater.api.joblog import nanoseconds
 
 # The container's restart count, then the time of the rotation. The kubelet compresses all but the last two.
-_LOG_NAME = re.compile(r"\d+\.log(\.\d{8}-\d{6})?")
+_LOG_NAME = re.compile(r"\d+\.log(\.\d{8}-\d{6}(\.gz)?)?")
 _STAMP_BYTES = 40
+# A tenth of the size at which a kubelet rotates by default.
+_SURELY_UNROTATED_BYTES = 1024 * 1024
 _MOST_SYMLINKS = 40
 
 
@@ -41,6 +46,8 @@ def names_in(directory: Path) -> list[str]:
 class LogFile:
     # Its first timestamp: all that stays the same when it is renamed, and that no later file can have.
     born: int
+    # That of the file before it, or 0.
+    predecessor: int
     descriptor: int
 
     @property
@@ -52,58 +59,77 @@ class LogFile:
 
 
 class LogFiles:
-    """An open descriptor holds a file while this agent lives. A hard link holds it for the next one, where
-    the two directories are on one file system."""
+    """An open descriptor holds a file while this agent lives. A hard link, named after the file's
+    predecessor, holds it for the next agent, where the two directories are on one file system."""
 
     def __init__(self, directory: Path, links: Path, since: int) -> None:
         self._directory, self._links = directory, links
         self._since = since
+        self._seen = False
         self.held: list[LogFile] = []
-        # The kubelet has started a file in which there is nothing yet.
+        # The runtime has started a file in which there is nothing yet.
         self.has_empty = False
-        # It has compressed files, which are older than those that can be held.
-        self.has_compressed = False
-        self._hold([links / name for name in names_in(links)])
+
+    @property
+    def has_newest(self) -> bool:
+        """Otherwise the pod was removed while no agent ran, and may have had later files."""
+        return self._seen or self.held[-1].size < _SURELY_UNROTATED_BYTES
 
     def look(self) -> None:
-        names = names_in(self._directory)
-        self.has_empty = False
-        self.has_compressed = any(name.endswith(".gz") for name in names)
-        self._hold([self._directory / name for name in names if _LOG_NAME.fullmatch(name)])
+        paths = [self._directory / name for name in names_in(self._directory) if _LOG_NAME.fullmatch(name)]
+        births = {path: born for path in paths if (born := _birth(path)) is not None}
+        known = {0, *births.values()}
+        predecessors = {
+            path: max(other for other in known if other < (born or math.inf))
+            for path, born in births.items()
+            if path.suffix != ".gz"
+        }
+        if not (paths and self._seen):
+            predecessors |= {
+                self._links / name: int(name) for name in names_in(self._links) if name.isdecimal()
+            }
+        self._seen |= bool(paths)
+        self.has_empty &= not predecessors
+        for path in sorted(predecessors, key=predecessors.__getitem__):
+            self._hold(path, predecessors[path])
 
     def release_oldest(self) -> None:
         oldest = self.held.pop(0)
         os.close(oldest.descriptor)
         with contextlib.suppress(OSError):
-            (self._links / str(oldest.born)).unlink()
+            (self._links / str(oldest.predecessor)).unlink()
 
     def close(self) -> None:
         """The links stay."""
         while self.held:
             os.close(self.held.pop().descriptor)
 
-    def _hold(self, paths: list[Path]) -> None:
-        opened = [(file, path) for path in paths if (file := self._open(path))]
-        for file, path in sorted(opened, key=lambda each: each[0].born):
-            if file.born < self._since:
-                os.close(file.descriptor)
-                continue
-            self.held.append(file)
-            self._since = file.born + 1
+    def _hold(self, path: Path, predecessor: int) -> None:
+        with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as unless_held:
+            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+            unless_held.callback(os.close, descriptor)
+            born = _born(os.pread(descriptor, _STAMP_BYTES, 0))
+            if born is None or 0 < born < self._since:
+                return
             with contextlib.suppress(OSError):
                 self._links.mkdir(mode=0o700, parents=True, exist_ok=True)
-                (self._links / str(file.born)).hardlink_to(path)
-
-    def _open(self, path: Path) -> LogFile | None:
-        try:
-            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-        except FileNotFoundError:
-            return None
-        with contextlib.ExitStack() as unless_held:
-            unless_held.callback(os.close, descriptor)
-            head = os.pread(descriptor, _STAMP_BYTES, 0)
-            if born := nanoseconds(head.partition(b" ")[0]):
+                (self._links / str(predecessor)).hardlink_to(path)
+            if born:
                 unless_held.pop_all()
-                return LogFile(born, descriptor)
-        self.has_empty |= not head
+                self.held.append(LogFile(born, predecessor, descriptor))
+                self._since = born + 1
+            else:
+                self.has_empty = True
+
+
+def _birth(path: Path) -> int | None:
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            return _born(file.read(_STAMP_BYTES))
+    except (FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error):
         return None
+
+
+def _born(head: bytes) -> int | None:
+    """0 for an empty file, and None for one in another format."""
+    return nanoseconds(head.partition(b" ")[0]) if head else 0

@@ -5,6 +5,7 @@ import logging
 import shutil
 import time
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from pathlib import Path, PurePosixPath
 
 from pydantic import TypeAdapter
@@ -31,10 +32,11 @@ async def keep_logs(
     client: Client, view: View, state_dir: Path, reports: Callable[[], Mapping[str, RunReport]]
 ) -> None:
     keeper = Keeper(client, view.node, state_dir, _NODE_ROOT)
-    while True:
-        if view.whole and view.grants:
-            keeper.turn(view.grants.runs, view.pods, reports(), time.monotonic())
-        await asyncio.sleep(_LOOK_SECONDS)
+    with closing(keeper):
+        while True:
+            if view.whole and view.grants:
+                keeper.turn(view.grants.runs, view.pods, reports(), time.monotonic())
+            await asyncio.sleep(_LOOK_SECONDS)
 
 
 class Keeper:
@@ -76,6 +78,12 @@ class Keeper:
             self._swept = True
             for uid in set(names_in(self._links)) - self._records.keys():
                 shutil.rmtree(self._links / uid, ignore_errors=True)
+
+    def close(self) -> None:
+        for task in self.storing.values():
+            task.cancel()
+        for pod_log in self._logs.values():
+            pod_log.close()
 
     def _advance(
         self, uid: str, pod: Pod | None, report: RunReport | None, ordered: bool, now: float

@@ -38,15 +38,15 @@ class Tail:
             return None
         if not self.files.held:
             nothing = ended and not self.progress.file and (silent or self.files.has_empty)
-            return Cut(None, Progress(last=True)) if nothing and not self.files.has_compressed else None
+            return Cut(None, Progress(last=True)) if nothing else None
         self._move_on()
         stored, file, closed = self.progress, self.files.held[0], len(self.files.held) > 1
         rest = max(0, file.size - stored.offset)
         length = min(rest, BLOCK_BYTES)
-        last = ended and not closed and rest == length
+        last = ended and not closed and rest == length and self.files.has_newest
         # A reader can go on in the kubelet's current file only from a line that is stored as well.
         leads_on = closed or self.files.has_empty or stored.offset + stored.length == 0
-        if last or (length > stored.length and (eager or leads_on or length == BLOCK_BYTES)):
+        if last or (length > stored.length and (eager or ended or leads_on or length == BLOCK_BYTES)):
             return Cut(file, stored.model_copy(update={"length": length, "last": last}))
         return None
 
@@ -70,10 +70,11 @@ class Tail:
         # A piece that was never stored cannot vouch for what came before it.
         follows = end if stored.length else stored.follows
         if held[0].born != stored.file:
-            from_the_start = not stored.file and not self.files.has_compressed
+            from_the_start = not (stored.file or held[0].predecessor)
             self.progress = Progress(file=held[0].born, follows=0 if from_the_start else None)
         elif len(held) > 1 and stored.offset + stored.length >= held[0].size:
             self.files.release_oldest()
-            self.progress = Progress(file=held[0].born, follows=follows)
+            is_next = held[0].predecessor == stored.file
+            self.progress = Progress(file=held[0].born, follows=follows if is_next else None)
         elif stored.length == BLOCK_BYTES:
             self.progress = Progress(file=stored.file, offset=stored.offset + BLOCK_BYTES, follows=follows)

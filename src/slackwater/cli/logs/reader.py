@@ -13,7 +13,7 @@ from slackwater.api.joblog import LogSpec
 from slackwater.cli.logs.command import LogError
 from slackwater.cli.logs.joining import Cause, Gap, Joiner, LivePass, Text
 from slackwater.cli.logs.printer import Printer
-from slackwater.cli.logs.sources import Job, Sources
+from slackwater.cli.logs.sources import Job, Live, Sources
 from slackwater.kube.client import ApiError
 
 Answer = TypeVar("Answer")
@@ -80,32 +80,41 @@ class Reader:
         while True:
             over = self._number < self._job.pods or not self._job.has_run
             live = await self._ask(lambda: self._sources.live(self._number, self._container))
-            patient, self._unreachable = waited < _PATIENCE_POLLS, ""
-            if live and live.started:
-                level = await self._read_live(patient)
-            else:
-                level = not self._joiner.position and (live is not None or not over)
-            if level and (not self._follow or (live and (live.ended or (over and not live.started)))):
-                return True
-            if not level:
+            patient, position, self._unreachable = waited < _PATIENCE_POLLS, self._joiner.position, ""
+            answer = await self._read_live(patient) if live and live.started else None
+            if not (answer and answer.joined):
                 await self._read_stored()
-                if self._joiner.complete:
+            if self._joiner.complete:
+                return True
+            if level := self._is_level(live, answer, over, waited):
+                if not self._follow or (live and (live.ended or (over and not live.started))):
                     return True
-                if (not patient and over) or (not self._follow and (not patient or self._unreachable)):
-                    return False
-                if waited == _PATIENCE_POLLS and self._unreachable:
-                    self._printer.remark(f"waiting for {self._pod}: {self._unreachable}")
+            elif (over and not patient) or (not self._follow and (self._unreachable or not patient)):
+                return False
+            elif self._unreachable and waited == _PATIENCE_POLLS:
+                self._printer.remark(f"waiting for {self._pod}: {self._unreachable}")
             if level or not patient:
                 self._printer.caught_up()
-            waited = 0 if level else waited + 1
+            waited = 0 if level or (self._follow and self._joiner.position > position) else waited + 1
             await self._pause()
 
-    async def _read_live(self, patient: bool) -> bool:
-        """Whether all that the kubelet has is now shown."""
-        lines = self._joiner.lines_shown
-        for last_lines in (*(most for most in (_FEW_LINES, _MANY_LINES) if most < lines), None):
-            whole = last_lines is None
-            answer = LivePass(self._joiner, whole_file=whole, despite_gap=whole and not patient)
+    def _is_level(self, live: Live | None, answer: LivePass | None, over: bool, waited: int) -> bool:
+        """Whether all that the container has printed is shown."""
+        silent = not (self._joiner.position or self._joiner.shown.stamp)
+        if not (live and live.started):
+            return silent and (live is not None or not over)
+        if answer is None or not answer.empty:
+            return answer is not None and answer.joined
+        # Unless there never was any output, the file has been rotated, and the agent stores the old one now.
+        return not answer.garbled and (silent or (not live.ended and (self._follow or waited > 0)))
+
+    async def _read_live(self, patient: bool) -> LivePass | None:
+        for last_lines in (_FEW_LINES, _MANY_LINES, None):
+            if last_lines and last_lines >= self._joiner.lines_shown:
+                continue
+            answer = LivePass(
+                self._joiner, whole_file=not last_lines, despite_gap=not (last_lines or patient)
+            )
             try:
                 chunks = self._sources.kubelets_log(self._number, self._container, last_lines)
                 async with aclosing(chunks):
@@ -115,11 +124,10 @@ class Reader:
                 if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
                     raise
                 self._unreachable = str(error) if _is_passing(error) else ""
-                return False
-            if answer.joined:
-                return True
-        # An empty file after one that was not has been rotated or removed, with lines that may be unread.
-        return answer.empty and not answer.garbled and not (patient and self._joiner.shown.stamp)
+                return None
+            if answer.joined or answer.empty:
+                break
+        return answer
 
     async def _read_stored(self) -> None:
         number, position = self._number, self._joiner.position
