@@ -1,6 +1,7 @@
 """The agent's steps on a flash job's pod. Its processes, its workers and its card are stand-ins."""
 
 import asyncio
+import os
 import signal
 from types import SimpleNamespace
 
@@ -8,16 +9,21 @@ import orjson
 import pytest
 
 from slackwater.agent import endings, processes
-from slackwater.agent.checkpoint import steps
+from slackwater.agent.checkpoint import drafts, restoring
 from slackwater.agent.checkpoint.images import Images, Manifest
+from slackwater.agent.checkpoint.saving import Saving
 from slackwater.agent.gpu import cards, nvml, parking
 from slackwater.agent.gpu.loans import Loans
 from slackwater.agent.histories import Histories
 from slackwater.agent.job_pod import JobPod, until
 from slackwater.agent.journal import Journal
 from slackwater.agent.runs import Runs
+from slackwater.agent.stores.keeper import Keeper
 from slackwater.agent.tasks import Tasks
 from slackwater.agent.workers import WorkError
+from slackwater.api.base import at
+from slackwater.api.config import TakeBackSettings
+from slackwater.api.images import Platform, Transfer
 from slackwater.api.ledger import LedgerSpec, Loan, Owner, RunOrder, RunState
 from slackwater.api.quantities import GIB
 from slackwater.api.reasons import Reason
@@ -26,7 +32,11 @@ from tests.unit import builders as a
 from tests.unit.builders import CARD
 
 JOB_PID, SANDBOX_PID = 4_000_001, 4_000_002
-POD, OWNER_POD = parse.pod(a.pod("sweep-1")), parse.pod(a.gpu_owner())
+LONG_RUNNING = a.running_status("sweep-1", a.pod()["spec"], since=1)
+POD, OWNER_POD = parse.pod(a.pod("sweep-1", status=LONG_RUNNING)), parse.pod(a.gpu_owner())
+PLATFORM = Platform(
+    architecture="x86_64", cpu_features="sse2", kernel="6.8", criu="4.1", runtime="containerd"
+)
 LOAN = Loan(node_name="node", card=CARD, owner_container_id=OWNER_POD.main.id, memory=8 * GIB)
 
 
@@ -60,8 +70,8 @@ class Node:
         self.cgroup = Processes([SANDBOX_PID], Processes([JOB_PID]))
         self.order = RunOrder(job="shop/sweep", transparent=True)
         self.owner_gib, self.job_gib, self.max_stall = 1, 0, 30
-        self.images = Images(directory)
-        for module in (steps, parking):
+        self.images, self.pod, self.platform, self.grants = Images(directory), POD, PLATFORM, {}
+        for module in (drafts, restoring, parking):
             monkeypatch.setattr(module, "run_worker", self._work)
         monkeypatch.setattr(processes, "container_init", lambda pids: min(pids, default=None))
         monkeypatch.setattr(processes, "restored_process", lambda _: None)
@@ -76,7 +86,12 @@ class Node:
     def start_agent(self):
         self.journal, tasks = Journal(self.directory / "journal.json", lambda: None), Tasks()
         parker = parking.Parking(self.journal)
-        self.runs = Runs(self.journal, self.images, steps.Steps(self.journal, self.images, parker), tasks)
+        self.keeper = Keeper(self.images, tasks, self.directory, "", lambda: None)
+        drafter = drafts.Drafts(self.journal, self.images, parker, lambda: PLATFORM)
+        restorer = restoring.Restoring(
+            self.journal, self.images, self.keeper, lambda: self.platform, lambda _: self.job
+        )
+        self.runs = Runs(self.journal, Saving(self.journal, self.images, drafter, tasks), restorer, tasks)
         watched = cards.Cards(
             SimpleNamespace(owners=self._owners), self.directory, Histories(self.directory / "h")
         )
@@ -87,6 +102,10 @@ class Node:
         return self
 
     @property
+    def job(self):
+        return JobPod(POD.uid, self.order, self.pod, self.cgroup)
+
+    @property
     def report(self):
         return self.journal.get(POD.uid)
 
@@ -95,10 +114,11 @@ class Node:
 
         async def turn_until(act):
             while not act():
-                jobs = [JobPod(POD.uid, self.order, POD, self.cgroup)]
+                jobs = [self.job]
                 await self.loans.watch(jobs if self.order.loan else [])
-                grants = LedgerSpec(runs={POD.uid: self.order}, images=("earlier",))
+                grants = LedgerSpec(runs={POD.uid: self.order}, images=("earlier",), **self.grants)
                 self.runs.advance(jobs, grants, self.loans.taken_back(jobs))
+                self.keeper.advance(grants, self.runs.images_in_use(grants))
                 await asyncio.sleep(0.001)
 
         async def every_act():
@@ -151,9 +171,14 @@ def node(tmp_path, monkeypatch):
 
 @pytest.fixture
 def saved(node):
-    node.images.new_draft("earlier")
-    node.images.publish("earlier", Manifest(job="shop/sweep", container_image=POD.main.image_id))
-    return node.ordered(restore_from="earlier")
+    (node.images.new_draft("earlier") / "pages.img").write_text("memory")
+    manifest = Manifest(
+        job="shop/sweep", container_image=POD.main.image_id, taken_at=at(0), platform=PLATFORM
+    )
+    node.images.complete("earlier", manifest)
+    return node.ordered(
+        restore_from="earlier", restore_digest=asyncio.run(node.images.seal("earlier")).digest
+    )
 
 
 @pytest.fixture
@@ -162,11 +187,114 @@ def borrower(node):
     return node.ordered(loan=LOAN)
 
 
-def test_a_job_is_killed_only_once_its_image_is_whole(node):
-    whole_at_kill = []
-    node.cgroup.on_kill = lambda: whole_at_kill.append(node.images.exists(POD.uid))
-    node.ordered(stop_reason=Reason.SUSPEND_REQUESTED).play(node.reaches(RunState.CHECKPOINTED))
-    assert whole_at_kill == [True]
+def test_a_job_is_killed_once_its_image_is_written_and_before_that_is_sealed(node):
+    at_kill = []
+    node.cgroup.on_kill = lambda: at_kill.append(
+        (node.images.is_complete(POD.uid), node.images.exists(POD.uid))
+    )
+    report = node.ordered(stop_reason=Reason.SUSPEND_REQUESTED).play(node.reaches(RunState.CHECKPOINTED))
+    assert (at_kill, report.saved.id, report.saved.platform) == ([(True, False)], POD.uid, PLATFORM)
+
+
+@pytest.mark.parametrize("journal_says", [RunState.STOPPING, RunState.RUNNING])
+def test_the_next_agent_seals_the_image_of_a_job_that_was_killed_for_it(node, journal_says):
+    node.images.new_draft(POD.uid)
+    node.images.complete(POD.uid, Manifest(job="shop/sweep", container_image="x", taken_at=at(0)))
+    node.journal.write(POD.uid, journal_says)
+    node.cgroup, node.pod = None, None
+    report = node.ordered(ended=True).play(lambda: node.report.state.is_final)
+    assert (report.state, report.saved.id, node.called) == ("Checkpointed", POD.uid, [])
+
+
+def test_a_restart_of_the_agent_gives_no_new_deadline(node):
+    node.journal.write(POD.uid, RunState.STOPPING, deadline=at(0))
+    node.outcomes["checkpoint"] = "hangs"
+    node.start_agent()
+    report = node.play(node.reaches(RunState.STOPPED))
+    assert (report.reason, "checkpointDeadline" in report.message) == ("CheckpointFailed", True)
+
+
+def test_a_checkpoint_is_given_up_when_a_deleted_pods_grace_ends(node):
+    node.outcomes["checkpoint"] = "hangs"
+    deleted = parse.pod(a.merged(a.pod("sweep-1"), {"metadata": {"deletionTimestamp": a.timestamp(1)}}))
+    report = node.ordered(stop_reason=Reason.SUSPEND_REQUESTED).play(
+        lambda: node.called, node.then(pod=deleted), node.reaches(RunState.STOPPED)
+    )
+    assert (report.reason, "grace period" in report.message) == ("CheckpointFailed", True)
+
+
+def test_periodic_images_replace_each_other_and_the_job_runs_on(node):
+    seen = {}
+
+    def third_is_taken():
+        if saved := node.report.saved:
+            seen[saved.id] = node.images.exists(saved.id)
+        return len(seen) == 3
+
+    report = node.ordered(interval_seconds=0.01).play(third_is_taken, lambda: len(node.images.reports()) == 1)
+    assert (report.state, all(seen.values()), JOB_PID in node.cgroup.pids()) == ("Running", True, True)
+
+
+def test_a_failed_periodic_checkpoint_is_reported_and_keeps_the_job_and_the_last_image(node):
+    report = node.ordered(interval_seconds=0.01).play(
+        lambda: node.report.saved,
+        node.then(outcomes={"checkpoint": WorkError("the image does not fit")}),
+        lambda: node.report.save_problem,
+    )
+    assert (report.state, node.images.exists(report.saved.id)) == ("Running", True)
+    assert "does not fit into the" in report.save_problem
+
+
+def test_a_periodic_checkpoint_that_hangs_does_not_keep_an_owner_waiting_past_the_deadline(node):
+    node.outcomes["checkpoint"] = "hangs"
+    report = node.ordered(interval_seconds=0.01).play(
+        lambda: node.called,
+        node.then(grants={"take_back": TakeBackSettings(checkpoint_deadline="10ms")}),
+        lambda: node.ordered(stop_reason=Reason.OWNER_NEEDS_MEMORY),
+        node.reaches(RunState.STOPPED),
+    )
+    assert (report.reason, node.cgroup.pids(), node.called) == ("CheckpointFailed", set(), ["checkpoint"])
+
+
+def test_a_pod_that_the_job_has_gone_on_without_is_killed_unsaved(node):
+    node.ordered(superseded=True).play(node.reaches(RunState.STOPPED))
+    assert (node.cgroup.pids(), node.called) == (set(), [])
+
+
+def test_a_reboot_ends_a_jobs_work_when_the_agent_was_last_alive(node, monkeypatch):
+    node.play(lambda: node.report.started_at)
+    os.utime(node.directory / "journal.json", (1000, 1000))
+    monkeypatch.setattr(processes, "start_time", lambda _: 999)
+    node.start_agent()
+    assert node.report.ended_at is None
+    monkeypatch.setattr(processes, "start_time", lambda _: 5000)
+    node.start_agent()
+    assert node.report.end == 1001
+
+
+@pytest.mark.parametrize(
+    ("spoil", "named"),
+    [
+        (lambda n: (n.images.path("earlier") / "pages.img").write_text("mOmory"), "pages.img"),
+        (lambda n: n.ordered(restore_digest="0" * 64), "manifest"),
+        (lambda n: n.then(platform=PLATFORM.model_copy(update={"kernel": "5.15"}))(), "older kernel"),
+        (lambda n: n.ordered(job="elsewhere/sweep"), "another job's"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_image_that_cannot_be_trusted_here_never_reaches_criu(saved, spoil, named):
+    spoil(saved)
+    report = saved.play(saved.reaches(RunState.STOPPED))
+    assert (report.reason, saved.called) == ("RestoreFailed", [])
+    assert named in report.message
+
+
+def test_an_image_that_is_out_of_reach_is_not_a_failed_restore(node, monkeypatch):
+    monkeypatch.setattr(restoring, "_FETCH_PATIENCE_SECONDS", 0.05)
+    silent = {"node-2": {"address": "", "certificate": ""}}
+    node.grants = {"transfers": {"far": Transfer(digest="0" * 64, size=1, fetch=True, sources=silent)}}
+    report = node.ordered(restore_from="far", restore_digest="0" * 64).play(node.reaches(RunState.STOPPED))
+    assert (report.reason, "node-2" in report.message) == ("WaitingForCheckpoint", True)
 
 
 def test_a_kill_is_on_record_before_it_happens(node):
@@ -202,11 +330,6 @@ def test_an_owner_does_not_wait_for_a_restore(saved):
         set(),
         True,
     )
-
-
-def test_another_jobs_image_is_not_restored(saved):
-    report = saved.ordered(job="elsewhere/sweep").play(saved.reaches(RunState.STOPPED))
-    assert (report.reason, saved.called) == ("RestoreFailed", [])
 
 
 def test_a_borrower_leaves_the_card_and_comes_back_under_the_next_agent(borrower):

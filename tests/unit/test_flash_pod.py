@@ -6,12 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slackwater.api.config import GpuSettings
+from slackwater.api.config import ConfigSpec, GpuSettings
 from slackwater.api.flashjob import FlashJobSpec, FlashJobStatus, Run, SavedImage
 from slackwater.api.ledger import Loan
 from slackwater.api.quantities import GIB
 from slackwater.decide.cluster import Meta
-from slackwater.decide.flash_pod import build_pod, needs, template_problem
+from slackwater.decide.flash_pod import build_pod, needs
+from slackwater.decide.flash_template import template_problem
 from tests.unit import builders as a
 from tests.unit.builders import CARD, NODE, RECLAIMED_CPU, RECLAIMED_MEMORY
 from tests.unit.fake_cluster import FakeCluster
@@ -52,7 +53,9 @@ def built(spec, saved_in=None, runtime_class=None):
         run=Run(loan=LOAN if spec.gpu else None),
         image=image,
     )
-    return build_pod(JOB, spec, status, GpuSettings(runtime_class_name=runtime_class), "example/slackwater")
+    return build_pod(
+        JOB, spec, status, ConfigSpec(gpu=GpuSettings(runtime_class_name=runtime_class)), "example/slackwater"
+    )
 
 
 def main_of(pod):
@@ -61,12 +64,47 @@ def main_of(pod):
 
 def test_a_regular_job_runs_its_template_once_under_its_own_label():
     labels = {"team": "ml", "slackwater.dev/flash-job": "another"}
-    pod = built(spec_of(a.merged(FULL_TEMPLATE, {"metadata": {"labels": labels}}), capacity="Regular"))
+    template = a.merged(FULL_TEMPLATE, {"metadata": {"labels": labels}})
+    pod = built(spec_of(template, capacity="Regular", checkpoint={"mode": "Disabled"}))
     assert pod["spec"] == FULL_TEMPLATE["spec"] | {"restartPolicy": "Never"}
     assert pod["metadata"]["labels"] == {"team": "ml", "slackwater.dev/flash-job": "sweep"}
     assert [(each["uid"], each["controller"]) for each in pod["metadata"]["ownerReferences"]] == [
         (JOB.uid, True)
     ]
+
+
+@pytest.mark.parametrize("mode", ["Transparent", "Signal"])
+@pytest.mark.parametrize(("stated", "grace"), [({}, 120), ({"terminationGracePeriodSeconds": 5}, 5)])
+def test_a_pod_that_is_saved_makes_the_kubelet_wait_for_the_agent(mode, stated, grace):
+    pod = built(spec_of(a.merged(FULL_TEMPLATE, {"spec": stated}), checkpoint={"mode": mode}))
+    installer, own = pod["spec"]["initContainers"]
+    assert main_of(pod)["lifecycle"]["preStop"]["exec"]["command"] == [installer["command"][-1], "hold"]
+    assert (own["name"], main_of(pod)["args"]) == ("setup", ["--fast"])
+    assert pod["spec"]["terminationGracePeriodSeconds"] == grace
+
+
+@pytest.mark.parametrize(
+    ("directory", "volume"), [("/state", "slackwater-checkpoint"), ("/scratch", "scratch")]
+)
+def test_a_saved_directory_is_back_before_any_of_the_jobs_own_containers_start(directory, volume):
+    pod = built(spec_of(FULL_TEMPLATE, checkpoint={"mode": "Signal", "directory": directory}), saved_in="x")
+    receiver, own = pod["spec"]["initContainers"]
+    assert (receiver["command"][1], own["name"], main_of(pod)["args"]) == ("receive", "setup", ["--fast"])
+    assert [m["name"] for m in main_of(pod)["volumeMounts"] if m["mountPath"] == directory] == [volume]
+    assert volume in [mount["name"] for mount in receiver["volumeMounts"]]
+
+
+@pytest.mark.parametrize(
+    ("template", "named"),
+    [
+        (a.template(a.container(lifecycle={"preStop": {"sleep": {"seconds": 1}}})), "lifecycle.preStop"),
+        (a.template(a.container(volumeMounts=[{"mountPath": "/checkpoint/data"}])), "below /checkpoint"),
+        (a.template(volumes=[{"name": "slackwater-checkpoint"}]), "spec.volumes"),
+        (a.template(shareProcessNamespace=True), "shareProcessNamespace"),
+    ],
+)
+def test_a_template_that_cannot_work_in_signal_mode_is_refused_by_field(template, named):
+    assert named in template_problem(spec_of(template, checkpoint={"mode": "Signal"}))
 
 
 def test_a_reclaimed_job_borrows_its_cpu_request_and_its_memory_limit():
@@ -200,7 +238,7 @@ def test_a_template_with_any_one_field_of_the_wrong_form_is_refused_or_builds():
 @given(
     st.dictionaries(st.sampled_from(list(paths(FULL_TEMPLATE))), st.sampled_from(WRONG_FORMS), max_size=4),
     st.sampled_from(["Reclaimed", "Regular"]),
-    st.sampled_from(["Transparent", "Disabled"]),
+    st.sampled_from(["Transparent", "Signal", "Disabled"]),
 )
 def test_so_is_a_template_with_several(damage, capacity, mode):
     assert_refused_or_builds(spec_of(spoilt(*damage.items()), capacity=capacity, checkpoint={"mode": mode}))

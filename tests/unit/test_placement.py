@@ -160,7 +160,7 @@ def test_a_loan_ends_with_its_owner_or_its_terms(change, stop_reason):
             id="selector",
         ),
         pytest.param(
-            lambda c: c, saved(gpu_job(), card="GPU-7"), "WaitingForGPUMemory", id="saved on another card"
+            lambda c: c, saved(gpu_job(), card="GPU-7"), "NoCompatibleNode", id="saved on an unknown card"
         ),
     ],
 )

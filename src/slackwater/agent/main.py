@@ -53,17 +53,17 @@ class Agent:
         if not self._cgroups.has_pods():
             raise StartupError(f"no kubepods cgroup under {_CGROUPS}; mount the node's /sys/fs/cgroup there")
         self._histories = Histories(_STATE / "history.json")
-        self._journal = Journal(_STATE / "journal.json", view.changed.set)
-        images, parking = Images(_STATE), Parking(self._journal)
+        self.journal = Journal(_STATE / "journal.json", view.changed.set)
+        images, parking = Images(_STATE), Parking(self.journal)
         self._meter = Meter(self._cgroups, self._histories, view.reported)
         self._borrowers = Borrowers(self._cgroups)
         self._cards = Cards(view, _DEVICE_PLUGINS, self._histories)
         self.keeper = Keeper(images, tasks, _STATE, os.environ.get("POD_IP", ""), view.changed.set)
         self.readiness = Readiness(_STATE, view.runtime)
-        drafts = Drafts(self._journal, images, parking, self.readiness.platform)
-        restoring = Restoring(self._journal, images, self.keeper, self.readiness.platform, self._job)
-        self._runs = Runs(self._journal, Saving(self._journal, images, drafts, tasks), restoring, tasks)
-        self._loans = Loans(self._cards, self._journal, parking, tasks)
+        drafts = Drafts(self.journal, images, parking, self.readiness.platform)
+        restoring = Restoring(self.journal, images, self.keeper, self.readiness.platform, self._job)
+        self._runs = Runs(self.journal, Saving(self.journal, images, drafts, tasks), restoring, tasks)
+        self._loans = Loans(self._cards, self.journal, parking, tasks)
         self._measurement: Measurement | None = None
         self._sampled_at: float | None = None
 
@@ -104,7 +104,7 @@ class Agent:
             usage=self._measurement.usage,
             cards=cards,
             evictions={uid: reason for uid, reason in self._borrowers.leaving.items() if uid not in runs},
-            runs=dict(self._journal.reports),
+            runs=dict(self.journal.reports),
         )
 
     def _turn(self, now: float) -> None:
@@ -114,7 +114,7 @@ class Agent:
             self._sample(now)
             # Without a ledger it is not known who lends, and that is no reason to throw borrowers out.
             if grants and self._measurement:
-                stopping = [uid for uid, run in self._journal.reports.items() if run.state.is_leaving]
+                stopping = [uid for uid, run in self.journal.reports.items() if run.state.is_leaving]
                 self._borrowers.share_out(borrowers, grants, self._measurement.room, stopping, now)
         self._borrowers.confine(borrowers, grants or LedgerSpec(), now)
         if grants:
@@ -157,7 +157,7 @@ async def run(credentials: Credentials, node: str, port: int) -> None:
             agent.keeper.serve(),
             agent.readiness.try_until_passed(),
             keep_reporting(client, view, agent.report),
-            keep_logs(client, view, _STATE, lambda: agent._journal.reports),
+            keep_logs(client, view, _STATE, lambda: agent.journal.reports),
             *(follow(client, source) for source in view.sources),
         ]
         await serve(health, port, loops)

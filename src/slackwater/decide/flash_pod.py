@@ -77,7 +77,7 @@ def build_pod(
         _add_placeholder(pod, own_image, parse_duration(settings.take_back.checkpoint_deadline))
     if terms := spec.checkpoint.signal_terms:
         _add_directory(pod, terms.directory, is_saved=status.image is not None)
-    elif status.image:
+    elif status.image and spec.checkpoint.transparent:
         _wait_for_restore(pod, status.image.container_image)
     if status.node_name:
         _require(pod, "matchFields", "metadata.name", [status.node_name])
