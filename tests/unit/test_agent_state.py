@@ -4,7 +4,6 @@ import orjson
 import pytest
 from pydantic import TypeAdapter
 
-from slackwater.agent.checkpoint.images import Images, Manifest
 from slackwater.agent.gpu.assignments import assigned_cards
 from slackwater.agent.journal import Journal
 from slackwater.agent.state import StateFile
@@ -44,18 +43,6 @@ def test_the_next_agent_finds_the_step_that_was_begun_and_knows_that_nothing_is_
     )
     report = Journal(tmp_path / "journal.json", lambda: None).get("pod")
     assert (report.state, report.gpu_parked, report.gpu_moving) == ("Stopping", 5, False)
-
-
-def test_an_image_exists_only_once_it_is_whole_and_only_root_can_read_it(tmp_path):
-    images = Images(tmp_path)
-    (images.new_draft("pod") / "half-written").touch()
-    images.new_draft("pod")
-    assert (images.exists("pod"), images.unneeded({"pod"})) == (False, [])
-    images.publish("pod", Manifest(job="team/job", container_image="sha256:abc"))
-    assert [path.name for path in images.path("pod").iterdir()] == ["manifest.json"]
-    assert images.manifest("pod").container_image == "sha256:abc"
-    assert images.path("pod").parent.stat().st_mode & 0o077 == 0
-    assert images.unneeded({"other"}) == [images.path("pod")]
 
 
 def cards_in(directory, content: bytes):

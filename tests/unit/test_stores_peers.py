@@ -227,6 +227,19 @@ async def test_a_server_with_another_certificate_is_not_believed(tmp_path):
 
 
 @in_loop
+async def test_an_image_is_waited_for_while_either_agent_has_no_peer(tmp_path):
+    async with pair(tmp_path) as (holder, taker, saved), Node(tmp_path, "older", host="") as older:
+        older.order(saved, holder)
+        with pytest.raises(UnreachableImage, match="this node's agent has no certificate"):
+            await older.keeper.obtain(NAME, saved.digest)
+
+        holder.keeper.peer = Peer(address="", certificate="")
+        taker.order(saved, holder)
+        with pytest.raises(UnreachableImage, match="node holder: its agent serves no images"):
+            await taker.keeper.obtain(NAME, saved.digest)
+
+
+@in_loop
 async def test_idle_strangers_are_dropped_and_keep_no_agent_out(tmp_path, impatient):
     async with pair(tmp_path) as (holder, taker, saved):
         with contextlib.ExitStack() as stack:

@@ -269,13 +269,6 @@ class Images:
         except OSError:  # A full disk may have no room for another name.
             return path
 
-    def publish(self, name: str, manifest: Manifest) -> None:
-        self.complete(name, manifest.model_copy(update={"format_version": 1}))
-        self._seal(name, None)
-
-    def unneeded(self, needed: Collection[str]) -> list[Path]:
-        return [path for path in self._images.iterdir() if path.stem not in needed]
-
 
 def _read_copy(name: str, directory: Path) -> _Copy:
     saved = describe(name, (directory / MANIFEST).read_bytes())

@@ -40,6 +40,10 @@ class PeerClient:
 
     @contextlib.contextmanager
     def open(self, name: str) -> Iterator[Source]:
+        if not self.address:
+            raise UnreachableImage("its agent serves no images; see that agent's log")
+        if not Path(self.key_file).exists():
+            raise UnreachableImage("this node's agent has no certificate; see its log")
         stream, length = self._ask_patiently(name)
         try:
             with stream:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -87,6 +88,7 @@ def _explained() -> Iterator[None]:
 
 def main() -> None:
     request = json.load(sys.stdin)
+    os.nice(10)  # It shares the agent's small CPU request with the loop that protects owners.
     watchdog.arm(request["stall"])
     errands: dict[str, Callable[..., object]] = {"fetch": fetch, "upload": upload, "collect": collect}
     try:
