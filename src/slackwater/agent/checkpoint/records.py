@@ -41,7 +41,7 @@ class Record:
         return next(iter(self.numbers(field)), 0)
 
     def signed(self, field: int) -> int:
-        number = self.number(field)
+        number = self.number(field) & _64_BITS
         return number - (number >> 63 << 64)
 
     def text(self, field: int) -> bytes:
