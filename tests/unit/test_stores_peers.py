@@ -6,6 +6,7 @@ import resource
 import socket
 import ssl
 import threading
+import tracemalloc
 
 import pytest
 
@@ -100,6 +101,22 @@ async def test_a_restore_reads_a_fetched_image_only_once_but_the_next_restore_ch
             "pages-1.img does not match its checksum",
         )
         assert await taker.report(lambda report: report.held) == ImageReport(held=True)
+
+
+@in_loop
+async def test_an_agent_holds_only_a_few_chunks_of_an_image_that_it_seals_checks_and_serves(tmp_path):
+    files = {"pages-1.img": bytes(32 << 20)}
+    async with pair(tmp_path) as (holder, taker, _):
+        tracemalloc.start()
+        try:
+            saved = await holder.save("large", files)
+            holder.order(saved, readers=[taker])
+            taker.order(saved, holder)
+            for node in (holder, taker):
+                await node.keeper.obtain("large", saved.digest)
+            assert tracemalloc.get_traced_memory()[1] < 8 << 20
+        finally:
+            tracemalloc.stop()
 
 
 @pytest.mark.parametrize("kind", ["a bit is flipped", "a file is cut short", "the manifest is altered"])

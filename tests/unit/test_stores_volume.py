@@ -78,7 +78,7 @@ def as_pipe(image):
 
 HARM = DAMAGE | {
     "a file is a pipe": (as_pipe, "not a regular file"),
-    "all is gone": (shutil.rmtree, "not there"),
+    "all is gone": (shutil.rmtree, "manifest.json is missing"),
 }
 
 

@@ -204,8 +204,8 @@ class Images:
                 self._whole.pop(name, None)
                 self._damaged.pop(name, None)
                 self._drafts.discard(name)
-                self._cached.discard(name)
                 self._litter.update(self._set_aside(self.path(name + end)) for end in ("", _DRAFT, _DAMAGED))
+        self._cached.intersection_update(needed)
         return bool(self._litter)
 
     def remove_litter(self) -> None:

@@ -48,7 +48,10 @@ class PeerServer:
             loop.call_soon_threadsafe(self._on_doubt, name)
 
         while True:
-            plain, (address, *_) = await loop.sock_accept(listener)
+            try:
+                plain, (address, *_) = await loop.sock_accept(listener)
+            except ConnectionError:  # It was gone before its turn came.
+                continue
             self._make_room()
             self._greeting[plain] = address
             loop.call_later(_GREETING_SECONDS, self._dismiss, plain)

@@ -6,14 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from slackwater.agent.checkpoint.contents import (
-    DamagedImage,
-    Directory,
-    Source,
-    UnreachableImage,
-    drop_cache,
-    sync,
-)
+from slackwater.agent.checkpoint.contents import Directory, Source, UnreachableImage, drop_cache, sync
 from slackwater.agent.stores.copying import copy
 
 
@@ -30,8 +23,6 @@ class Volume:
     def open(self, name: str) -> Iterator[Source]:
         if not self._root.exists():  # More likely the wrong volume than a lost image.
             raise UnreachableImage("the volume has nothing of this cluster")
-        if not (self._root / name).exists():
-            raise DamagedImage("it is not there")
         yield Directory(self._root / name)
         drop_cache(self._root / name)
 
@@ -51,9 +42,10 @@ class Volume:
         drop_cache(final)
 
     def names(self) -> set[str]:
-        return (
-            {path.name.partition(".")[0] for path in self._root.iterdir()} if self._root.exists() else set()
-        )
+        try:
+            return {path.name.partition(".")[0] for path in self._root.iterdir()}
+        except FileNotFoundError:
+            return set()
 
     def remove(self, name: str) -> None:
         self._remove_unfinished(name)
