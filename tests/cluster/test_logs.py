@@ -171,3 +171,24 @@ def test_a_flood_is_cut_in_the_middle_and_the_cut_is_named(space, viewer):
     assert (code, log[:6], log[-5:]) == (0, b"first\n", b"last\n")
     assert {len(line) for line in log.splitlines()[1:-1]} == {200}
     assert "output of pod job-1 is missing here" in complaints
+
+
+@pytest.mark.exhaustive
+@pytest.mark.local
+def test_a_dead_node_costs_the_end_of_its_pods_log_and_that_is_named(space, api, viewer, faults):
+    safe = api.operator_node()
+    with api.cordoned(safe):
+        space.create(job(COUNTING, checkpoint={"mode": "Disabled"}))
+        eventually(lambda: stored(space), "the first lines are stored")
+    doubt = "the last output of pod job-1 may be missing here"
+
+    with viewer.following("job") as (follower, followed), faults.node_down(api.other_node(safe)):
+        code, log, complaints = viewer.logs("job")
+        assert (code, log.startswith(FIRST_LINE), doubt in complaints) == (0, True, True)
+
+        with faults.out_of_service(api.other_node(safe)):
+            eventually(lambda: followed().count(FIRST_LINE) == 2, "the job has started again", timeout=90)
+            space.finish("job")
+            assert follower.wait(45) == 0
+
+    assert_whole(followed().partition(doubt.encode())[2].partition(b"\n")[2], b"last")

@@ -116,7 +116,8 @@ class World:
         if self.keeper:
             pods = {pod.uid: pod for pod in map(parse.pod, self.pods.values())}
             self.keeper.turn(self.orders, lambda: pods, self.reports, self.now)
-            await asyncio.gather(*self.keeper.storing.values())
+            while tasks := self.keeper.tasks:
+                await asyncio.gather(*tasks)
 
     # The user
 

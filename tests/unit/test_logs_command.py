@@ -50,6 +50,7 @@ def home(tmp_path, monkeypatch):
         ("sweep --kubeconfig absent", 1, "absent is missing or empty"),
         ("sweep --kubeconfig broken", 1, "cannot read a kubeconfig"),
         ("sweep --kubeconfig good --context typo", 1, "has no context typo; it has lab"),
+        ("sweep --kubeconfig misspelt", 1, "Expected key user in misspelt"),
         ("fj/sweep --kubeconfig good --tail -1", 1, "no answer from the API server: Cannot connect"),
         ("flashjob.slackwater.dev/sweep --kubeconfig good -f", 1, "no answer from the API server"),
     ],
@@ -57,6 +58,7 @@ def home(tmp_path, monkeypatch):
 def test_a_mistake_gets_a_message(tmp_path, monkeypatch, capsys, refusing_server, arguments, code, words):
     (tmp_path / "good").write_text(kubeconfig("lab", refusing_server))
     (tmp_path / "broken").write_text("contexts: [")
+    (tmp_path / "misspelt").write_text(kubeconfig("lab").replace("  user:\n", "  usr:\n"))
     monkeypatch.setattr(sys, "argv", ["slackwater", "logs", *arguments.split()])
 
     try:
@@ -67,6 +69,7 @@ def test_a_mistake_gets_a_message(tmp_path, monkeypatch, capsys, refusing_server
     out, err = capsys.readouterr()
     assert (answered, out) == (code, "")
     assert words in err.splitlines()[-1]
+    assert "token-lab" not in err
 
 
 def test_several_kubeconfigs_are_merged_as_kubectl_does(tmp_path, monkeypatch):

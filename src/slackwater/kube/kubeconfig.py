@@ -62,7 +62,8 @@ def _load(files: list[Path], name: str | None) -> Context:
     except StartupError:
         raise
     except Exception as error:  # The client passes on whatever its YAML parser or a login plugin raises.
-        cause = " ".join(str(error).split())
+        # After a file's name it quotes the whole entry, with its keys and tokens.
+        cause = " ".join(str(error).partition("/{")[0].split())
         raise StartupError(f"cannot read a kubeconfig (set KUBECONFIG): {cause}") from error
 
     def token() -> str | None:

@@ -5,7 +5,7 @@ import logging
 import shutil
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path, PurePosixPath
 
 from pydantic import TypeAdapter
@@ -51,7 +51,13 @@ class Keeper:
         self._logs: dict[str, PodLog] = {}
         self._troubled: set[str] = set()
         self._swept = False
-        self.storing: dict[str, asyncio.Task[None]] = {}
+        self._storing: dict[str, asyncio.Task[None]] = {}
+        self._unsaved = False
+        self._saving: asyncio.Task[None] | None = None
+
+    @property
+    def tasks(self) -> list[asyncio.Task[None]]:
+        return [*self._storing.values(), *([self._saving] if self._saving else ())]
 
     def turn(
         self,
@@ -76,11 +82,12 @@ class Keeper:
                 self._save()
         if not self._swept:
             self._swept = True
-            for uid in set(names_in(self._links)) - self._records.keys():
-                shutil.rmtree(self._links / uid, ignore_errors=True)
+            with suppress(OSError):
+                for uid in set(names_in(self._links)) - self._records.keys():
+                    shutil.rmtree(self._links / uid, ignore_errors=True)
 
     def close(self) -> None:
-        for task in self.storing.values():
+        for task in self.tasks:
             task.cancel()
         for pod_log in self._logs.values():
             pod_log.close()
@@ -92,8 +99,8 @@ class Keeper:
             self._logs[uid].look(pod, report, ordered, now)
         except OSError as error:
             self._warn_once(uid, error)
-        if uid not in self.storing:
-            self.storing[uid] = asyncio.create_task(self._store(uid, now))
+        if uid not in self._storing:
+            self._storing[uid] = asyncio.create_task(self._store(uid, now))
 
     async def _store(self, uid: str, now: float) -> None:
         pod_log = self._logs[uid]
@@ -102,13 +109,22 @@ class Keeper:
         except (OSError, ValueError) as error:
             self._warn_once(uid, error)
         finally:
-            del self.storing[uid]
+            del self._storing[uid]
         if pod_log.finished:
             pod_log.close()
             shutil.rmtree(self._links / uid, ignore_errors=True)
 
     def _save(self) -> None:
-        self._file.save(self._records | {uid: pod_log.record for uid, pod_log in self._logs.items()})
+        self._unsaved = True
+        self._saving = self._saving or asyncio.create_task(self._save_aside())
+
+    async def _save_aside(self) -> None:
+        """A checkpoint may keep the disk busy. Records that are behind only get a piece written again."""
+        while self._unsaved:
+            self._unsaved = False
+            records = self._records | {uid: pod_log.record for uid, pod_log in self._logs.items()}
+            await asyncio.to_thread(self._file.save, records)
+        self._saving = None
 
     def _warn_once(self, uid: str, error: Exception) -> None:
         if uid not in self._troubled:
