@@ -59,8 +59,8 @@ _METHOD = (
     "container's files. Its checksums and fsync come afterwards, and are in the time to Suspended; runc has "
     "neither.",
     "The job runs when it first reads the clock again. Slackwater's time begins when containerd is asked to "
-    "start the new pod's main container, and includes whatever it checks of the image. The pod's sandbox and "
-    "init container are in the time from the pod being bound.",
+    "start the new pod's main container. The sandbox, the init container and what the agent has verified of "
+    "the image by then are in the time from the pod being bound.",
     "For `resume_ratio` the page cache is as each arm left it, and runc leaves its image cached. For the "
     "cold figures both images are evicted first. The times on the other node include fetching the image.",
     "The agents' RSS is read every 50 ms. With workers, it is the sum over the agent's pod, which has CRIU "
@@ -202,7 +202,7 @@ def _time_table(gib: int, samples: Samples, figures: Figures) -> Table:
 
 def _targets(figures: Figures) -> Iterator[list[str]]:
     def row(name: str, target: str, is_met: bool) -> list[str]:
-        return [name, number(figures[name]), target, "met" if is_met else "MISSED"]
+        return [name, f"{figures[name]:.3g}", target, "met" if is_met else "MISSED"]
 
     for name, most in _MOST.items():
         if name in figures:
