@@ -9,10 +9,50 @@ from tests.harness.waiting import eventually
 
 pytestmark = pytest.mark.local
 
+# The driver locks a process only once its work has ended, and this one's never does.
+ENDLESS_GPU_WORK = """
+import ctypes
+from cuda.bindings import driver
+
+driver.cuInit(0)
+driver.cuCtxSetCurrent(driver.cuDevicePrimaryCtxRetain(0)[1])
+driver.cuMemAlloc(6 << 30)
+print("working", flush=True)
+driver.cuLaunchHostFunc(0, ctypes.cast(ctypes.CDLL(None).pause, ctypes.c_void_p).value, 0)
+driver.cuCtxSynchronize()
+"""
+
 
 def lend_gpu(space, **terms):
     terms = {"guard": "BestEffort", "relendAfter": "2s", **terms}
     space.create(objects.policy(app="owner", lend=objects.lending("gpuMemory", **terms)))
+
+
+def whole_gib_used(space, pod, card):
+    """By all processes on the card, as NVML tells it."""
+    memory = f'n.nvmlDeviceGetMemoryInfo(n.nvmlDeviceGetHandleByUUID("{card}"), n.nvmlMemory_v2)'
+    return int(
+        space.run_in(pod, f"python3 -c 'import pynvml as n; n.nvmlInit(); print({memory}.used >> 30)'")
+    )
+
+
+def start_unlockable_job(space, **more):
+    """Gives its pod."""
+    command = ["python3", "-c", ENDLESS_GPU_WORK]
+    space.create(
+        objects.gpu_job("job", None, gib=6, command=command, checkpoint={"onFailure": "Fail"}, **more)
+    )
+    pod = space.await_phase("FlashJob", "job", "Running")["podName"]
+    eventually(lambda: "working" in space.log(pod), "the job is on the card")
+    return pod
+
+
+def assert_killed_at_a_deadline(space, card, owner_gib):
+    job = {"status": space.await_phase("FlashJob", "job", "Failed")}
+    assert whole_gib_used(space, "owner", card) == owner_gib
+    assert "deadline" in condition(job, "Failed")["message"]
+    assert condition(job, "WorkLost")["reason"] == "CheckpointFailed"
+    assert job["status"]["lostWorkSeconds"] > 0
 
 
 @pytest.fixture
@@ -78,16 +118,24 @@ def test_who_may_borrow_and_how_much(api, space, node, card):
         assert guest.job_status("job")["image"]["card"] == card
 
 
-def test_a_borrower_that_is_too_slow_to_leave_is_killed(space, node, card):
-    lend_gpu(space, maxStall="10ms", relendAfter="1h")
-    space.create(objects.gpu_job("job", None, gib=6, checkpoint={"onFailure": "Fail"}))
-    space.await_steps("job")
+def test_a_borrower_whose_checkpoint_hangs_is_killed_at_the_owners_deadline(space, node, card):
+    lend_gpu(space, maxStall="2s", relendAfter="1h")
+    start_unlockable_job(space)
 
+    space.hold_gpu_memory("owner", 66)
+
+    assert_killed_at_a_deadline(space, card, owner_gib=66)
     space.hold_gpu_memory("owner", 78)
 
-    status = space.await_phase("FlashJob", "job", "Failed")
-    assert "deadline" in condition({"status": status}, "Failed")["message"]
-    assert status["lostWorkSeconds"] > 0
+
+@pytest.mark.exhaustive
+def test_a_checkpoint_that_hangs_does_not_outlast_its_pods_grace(space, node, card):
+    lend_gpu(space, maxStall="1h")
+    pod = start_unlockable_job(space, pod={"terminationGracePeriodSeconds": 6})
+
+    space.delete("Pod", pod)
+
+    assert_killed_at_a_deadline(space, card, owner_gib=1)
 
 
 def test_a_restore_that_the_driver_has_made_impossible_restarts_the_job_and_says_so(api, space, node, card):
@@ -111,3 +159,71 @@ def test_a_restore_that_the_driver_has_made_impossible_restarts_the_job_and_says
     status = space.job_status("job")
     assert status["lostWorkSeconds"] > 0
     assert status["failures"] == 0
+
+
+def test_a_drained_nodes_borrower_goes_on_with_its_data_on_another_nodes_card(api, space, cluster):
+    def start_owner(name, node, busy_device):
+        """It has both of its node's cards, and a job goes to the one that it does not use."""
+        owner = objects.owner(name, node, cpu="100m", memory="256Mi", gpus=2)
+        owner["metadata"]["labels"] |= {"app": "owner", "drained": "yes"}
+        owner["spec"]["containers"][0]["env"] = [{"name": "CUDA_VISIBLE_DEVICES", "value": str(busy_device)}]
+        space.start(owner)
+        space.hold_gpu_memory(name, 20)
+
+    source, target = cluster.nodes
+    start_owner("first", source, busy_device=0)
+    lend_gpu(space)
+    job = objects.gpu_job("job", None, gib=2, pod={"terminationGracePeriodSeconds": 30})
+    job["spec"]["template"]["metadata"] = {"labels": {"drained": "yes"}}
+    space.create(job)
+    first_pod, before = space.await_steps("job")
+    assert space.run_in(first_pod, "echo /dev/nvidia*") == "/dev/nvidia1\n"
+    start_owner("second", target, busy_device=1)
+
+    with api.cordoned(source):
+        cluster.kubectl("drain", source, "--force", "--delete-emptydir-data", "--pod-selector=drained=yes")
+        eventually(lambda: space.job_status("job")["nodeName"] == target, "the job has moved")
+        pod, after = space.await_steps("job")
+
+    assert_same_process(before, after)
+    assert space.run_in(pod, "echo /dev/nvidia*") == "/dev/nvidia0\n"
+    assert whole_gib_used(space, "second", space.run_in(pod, "echo $NVIDIA_VISIBLE_DEVICES").strip()) == 2
+    status = space.job_status("job")
+    assert (status["restores"], status["lostWorkSeconds"]) == (1, 0)
+
+
+@pytest.mark.exhaustive
+def test_periodic_checkpoints_leave_a_borrower_running_on_its_card(space, node, card):
+    lend_gpu(space, maxStall="10ms")
+    space.create(objects.gpu_job("job", None, gib=2, checkpoint={"interval": "3s"}))
+    pod, before = space.await_steps("job")
+    times, phases = set(), set()
+
+    def saved_thrice():
+        status = space.job_status("job")
+        phases.add(status["phase"])
+        times.add(status.get("lastCheckpointTime"))
+        return len(times - {None}) >= 3
+
+    eventually(saved_thrice, "it has been saved three times", timeout=60)
+
+    same_pod, lines = space.await_steps("job", after=space.steps(pod)[-1]["step"])
+    assert (same_pod, phases, space.job_status("job")["restores"]) == (pod, {"Running"}, 0)
+    assert_same_process(before, lines[len(before) :])
+
+
+@pytest.mark.exhaustive
+def test_a_borrower_that_saves_itself_leaves_the_card_to_its_owner(space, node, card):
+    lend_gpu(space)
+    checkpoint = {"mode": "Signal", "signal": "SIGTERM", "directory": "/saved"}
+    space.create(objects.gpu_job("job", None, gib=6, checkpoint=checkpoint))
+    first_pod, _ = space.await_steps("job")
+
+    space.hold_gpu_memory("owner", 66)
+
+    space.await_reason("FlashJob", "job", "Suspended", "OwnerNeedsGPUMemory")
+    eventually(lambda: whole_gib_used(space, "owner", card) == 66, "the borrower has left the card")
+    space.hold_gpu_memory("owner", 1)
+    eventually(lambda: space.job_status("job")["podName"] != first_pod, "the job has a new pod")
+    space.await_steps("job")
+    assert space.job_status("job")["failures"] == 0
