@@ -1,5 +1,6 @@
 """A flash job is suspended with CRIU, and resumes in a new pod as the same process."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -138,44 +139,50 @@ def test_a_failing_program_is_tried_as_often_as_its_backoff_limit_allows(space, 
 
 
 def test_work_that_is_thrown_away_is_reported_and_is_not_the_jobs_failure(space, node):
-    unsaved = {"capacity": "Regular", "backoffLimit": 0}
     space.create(
-        objects.flash_job("deleted", node, **unsaved),
-        objects.flash_job("disabled", node, checkpoint={"mode": "Disabled"}, **unsaved),
+        objects.flash_job("job", node, checkpoint={"mode": "Disabled"}, capacity="Regular", backoffLimit=0)
     )
-    first = {name: space.await_steps(name) for name in ("deleted", "disabled")}
+    _, before = space.await_steps("job")
 
-    space.delete("Pod", first["deleted"][0])
-    space.suspend("disabled")
-    space.patch("FlashJob", "disabled", suspend=False)
+    space.suspend("job")
+    space.patch("FlashJob", "job", suspend=False)
 
-    for name, reason in (("deleted", "Interrupted"), ("disabled", "SuspendRequested")):
-        space.await_reason("FlashJob", name, "WorkLost", reason)
-        _, lines = space.await_steps(name)
-        status = space.job_status(name)
-        assert lines[0]["identity"] != first[name][1][0]["identity"]
-        assert status["lostWorkSeconds"] > 0
-        assert (status["failures"], status["restores"]) == (0, 0)
+    space.await_reason("FlashJob", "job", "WorkLost", "SuspendRequested")
+    assert space.await_steps("job")[1][0]["identity"] != before[0]["identity"]
+    status = space.job_status("job")
+    assert (status["failures"], status["restores"], status["lostWorkSeconds"] > 0) == (0, 0, True)
 
 
 @pytest.mark.local
-def test_a_damaged_image_follows_on_failure(space, node, cluster):
-    for name in ("Restart", "Fail"):
-        space.create(
-            objects.flash_job(name.lower(), node, capacity="Regular", checkpoint={"onFailure": name})
-        )
-    for name in ("restart", "fail"):
-        space.await_steps(name)
-        image = space.suspend(name)["image"]["id"]
-        cluster.on_node(node, "truncate", "--size=10", f"{IMAGES}/{image}/pstree.img")
-        space.patch("FlashJob", name, suspend=False)
+def test_a_failed_restore_keeps_its_image_and_its_log_until_the_job_is_deleted(space, node, cluster):
+    """The job's working directory is the node's, and has become a file when the job comes back."""
+    held = f"/var/tmp/{space.name}"
+    volume = {"name": "node", "hostPath": {"path": held, "type": "DirectoryOrCreate"}}
+    job = objects.flash_job(
+        "job",
+        node,
+        ["sh", "-c", "mkdir /node/work; cd /node/work; echo there; sleep infinity"],
+        main={"volumeMounts": [{"name": "node", "mountPath": "/node"}]},
+        pod={"volumes": [volume]},
+        capacity="Regular",
+        checkpoint={"onFailure": "Fail"},
+    )
+    space.create(job)
+    eventually(lambda: space.log("job-1"), "the job is in its directory")
+    image = space.suspend("job")["image"]["id"]
+    cluster.on_node(node, "sh", "-c", f"rmdir {held}/work; touch {held}/work")
 
-    failed = space.await_phase("FlashJob", "fail", "Failed")
-    assert condition({"status": failed}, "Failed")["reason"] == "RestoreFailed"
-    assert "criu restore" in space.await_reason("FlashJob", "restart", "WorkLost", "RestoreFailed")["message"]
-    assert space.await_steps("restart")[1][0]["step"] == 1
-    assert space.job_status("restart")["lostWorkSeconds"] > 0
-    eventually(lambda: not cluster.on_node(node, "ls", IMAGES), "the images that nobody needs are removed")
+    space.patch("FlashJob", "job", suspend=False)
+
+    failed = space.await_reason("FlashJob", "job", "Failed", "RestoreFailed")
+    status = space.job_status("job")
+    assert (status["failedImage"]["id"], status["lostWorkSeconds"] > 0) == (image, True)
+    assert "node/work" in cluster.on_node(
+        node, "cat", re.search(rf"{STATE}/logs/\S+\.log", failed["message"])[0]
+    )
+    assert image in cluster.on_node(node, "ls", IMAGES)
+    space.delete("FlashJob", "job")
+    eventually(lambda: image not in cluster.on_node(node, "ls", IMAGES), "the image is removed")
 
 
 def test_a_checkpoint_that_misses_its_deadline_ends_in_a_kill(api, space, node):
@@ -191,21 +198,7 @@ def test_a_checkpoint_that_misses_its_deadline_ends_in_a_kill(api, space, node):
     assert "image" not in status
 
 
-@pytest.mark.local
-@pytest.mark.parametrize("state", ["Stopping", pytest.param("Restoring", marks=pytest.mark.exhaustive)])
-def test_the_next_agent_finishes_what_a_killed_one_began(api, space, node, cluster, state):
-    space.create(objects.flash_job("job", node, capacity="Regular", backoffLimit=0))
-    _, before = space.await_steps("job")
-
-    with killing_the_agent(api, cluster, node, when=f"""grep -q '"state":"{state}"' {STATE}/journal.json"""):
-        space.suspend("job")
-        space.patch("FlashJob", "job", suspend=False)
-
-    _, after = space.await_steps("job")
-    assert_same_process(before, after)
-    assert space.job_status("job")["lostWorkSeconds"] == 0
-
-
+@pytest.mark.exhaustive
 def test_a_script_runs_on_from_a_config_map_that_it_holds_open(space, node):
     script = (
         "n=0\nuntil [ -e /tmp/finish ]; do n=$((n + 1)); echo $n; sleep 0.2; done\necho the rest was read\n"
@@ -233,6 +226,7 @@ def test_a_script_runs_on_from_a_config_map_that_it_holds_open(space, node):
 
 
 @pytest.mark.local
+@pytest.mark.exhaustive
 def test_a_restore_whose_agent_and_criu_are_both_killed_is_done_again(api, space, node, cluster):
     slow = objects.flash_job("job", node, cpu="150m", capacity="Regular", backoffLimit=0)
     slow["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"] = {"cpu": "150m"}

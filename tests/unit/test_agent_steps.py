@@ -75,6 +75,7 @@ class Node:
             monkeypatch.setattr(module, "run_worker", self._work)
         monkeypatch.setattr(processes, "container_init", lambda pids: min(pids, default=None))
         monkeypatch.setattr(processes, "restored_process", lambda _: None)
+        monkeypatch.setattr(processes, "is_placeholder", lambda _: True)
         monkeypatch.setattr(endings, "_SANDBOX_SECONDS", 0.05)
         monkeypatch.setattr(nvml, "start", lambda: 1)
         monkeypatch.setattr(nvml, "read", self._read)

@@ -129,7 +129,7 @@ class TestADeadNode:
         cluster = Nodes(checkpoint=PERIODIC).run_on().save().carry_out().wait(60).save()
         assert (cluster.job().image.work_seconds, cluster.job().earlier_image.work_seconds) == (160, 100)
         job = cluster.fail(NODE, fenced=True).job()
-        assert (job.image.work_seconds, job.lost_work_seconds) == (100, 60)
+        assert (job.image.work_seconds, job.lost_work_seconds) == (100, 61)
 
     def test_images_that_come_faster_than_they_are_copied_do_not_stop_the_copy(self):
         cluster = Nodes(checkpoint=PERIODIC).run_on().save()

@@ -77,6 +77,7 @@ class Lifecycle(RuleBasedStateMachine):
     @is_running
     @rule()
     def a_checkpoint_fails(self):
+        self.time_passes(1)
         self.process = None
         self.cluster.leave("Stopped", reason="CheckpointFailed")
 
@@ -101,6 +102,7 @@ class Lifecycle(RuleBasedStateMachine):
         if node in self.cluster.down:
             self.cluster.recover(node).settle()
         elif is_fenced:
+            self.time_passes(1)
             self.cluster.fail(node)
             if self.process == node:
                 self.process, self.deaths = None, self.deaths + 1

@@ -32,6 +32,10 @@ def has_exited(pid: int) -> bool:
     return all(int(fields[6]) & _PF_EXITING for fields in threads)
 
 
+def is_placeholder(pid: int) -> bool:
+    return any(status["Name"] == ["placeholder"] for status in _statuses([pid]).values())
+
+
 def stop_hooks(pids: Collection[int]) -> list[int]:
     """The placeholders that the kubelet has started as preStop hooks."""
     statuses = _statuses(started_from_outside(pids))

@@ -247,7 +247,7 @@ class RunReport(Model):
     started_at: Time | None = None
     """When its container started, in case the pod is gone before the operator has seen that."""
     for_removal: bool = False
-    """It was told to leave because its pod is being deleted."""
+    """It was told to leave because its pod is being deleted, with some grace."""
     saved: Saved | None = None
     """The last image that was taken of it."""
     save_problem: str = ""

@@ -113,7 +113,7 @@ def worked(run: Run, until: float, parked_seconds: int = 0) -> int:
 
 
 def unsaved(run: Run, report: RunReport | None, until: float) -> int:
-    begun = 1 if run.start_time else 0  # Whatever the clocks of two nodes say.
-    return max(
-        0, max(begun, worked(run, until, report.seconds_parked(until) if report else 0)) - run.saved_seconds
-    )
+    """For a process that went on after its last image, so that something is lost, however little."""
+    if run.start_time is None:
+        return 0
+    return max(1, worked(run, until, report.seconds_parked(until) if report else 0) - run.saved_seconds)

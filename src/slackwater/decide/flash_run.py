@@ -164,7 +164,7 @@ class Follower:
 
     def _checkpointed(self, run: Run, report: RunReport) -> None:
         record = self._record
-        if not self._spec.checkpoint.transparent:
+        if report.saved and report.ended_at and report.saved.taken_at < report.ended_at:
             record.note_loss(
                 Reason.SAVED_EARLIER, Reason.SAVED_EARLIER.meaning, unsaved(run, report, report.end)
             )

@@ -160,7 +160,8 @@ def _placeholder(job: JobPod) -> tuple[Cgroup, int] | None:
     name = job.pod.main.name if job.order.transparent else PLACEHOLDER_VOLUME
     container = next((job.container(each) for each in job.pod.containers if each.name == name), None)
     pid = processes.container_init(container.pids()) if container else None
-    return (container, pid) if container and pid else None
+    # Before that it is the runtime's own process, which has not yet set up the mounts.
+    return (container, pid) if container and pid and processes.is_placeholder(pid) else None
 
 
 def _container_image(manifest: Manifest, pod: Pod) -> str:

@@ -52,7 +52,7 @@ class Saving:
             RunState.STOPPING,
             reason=reason,
             deadline=datetime.fromtimestamp(time.time() + allowed, UTC),
-            for_removal=job.pod is not None and job.pod.meta.deleting,
+            for_removal=job.pod is not None and (job.pod.meta.deletion_time or 0) > time.time(),
         )
 
     async def suspend(self, job: JobPod, grants: LedgerSpec) -> None:
