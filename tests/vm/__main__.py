@@ -13,7 +13,14 @@ from tests.vm import disk
 
 _RESULTS = disk.DIRECTORY / "results"
 _CONSOLE = paths.LOGS / "vm-console.log"
-_PLACEHOLDER_SOURCE = paths.CHECKOUT / "src/slackwater/native/placeholder.c"
+_NATIVE_SOURCES = paths.CHECKOUT / "src/slackwater/native"
+# As the Dockerfile builds them.
+_NATIVE_PROGRAMS = {
+    "placeholder": ["-static", "placeholder.c"],
+    "criu-hook": ["-static", "criu_hook.c"],
+    "trial-job": ["-static", "trial_job.c"],
+    "socket-options.so": ["-shared", "-fPIC", "socket_options.c"],
+}
 
 
 def main() -> int:
@@ -48,9 +55,12 @@ def _prepare(pytest_arguments: list[str]) -> None:
     # The guest writes to a serial port, and takes that for a terminal.
     color = "--color=yes" if sys.stdout.isatty() else "--color=no"
     write(_RESULTS / "command", shlex.join([*command, color, *pytest_arguments]))
-    run("gcc", "-static", "-Os", "-o", _RESULTS / "placeholder", _PLACEHOLDER_SOURCE)
+    (_RESULTS / "native").mkdir()
+    for name, arguments in _NATIVE_PROGRAMS.items():
+        run("gcc", "-Os", "-o", _RESULTS / "native" / name, *arguments, cwd=_NATIVE_SOURCES)
     # Leaves bytecode, which an emulated CPU is slow to compile.
-    run(sys.executable, "-E", "-c", "import pytest, slackwater.agent.checkpoint.criu, slackwater.agent.runs")
+    run(sys.executable, "-E", "-c", "import pytest, slackwater.agent.runs")
+    run(sys.executable, "-E", "-m", "compileall", "-q", paths.CHECKOUT / "src/slackwater/agent")
 
 
 def _qemu() -> list[str]:

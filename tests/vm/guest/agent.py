@@ -2,32 +2,42 @@
 
 import asyncio
 import os
+from types import SimpleNamespace
 
 from slackwater.agent.cgroups import Cgroups
+from slackwater.agent.checkpoint.drafts import Drafts
 from slackwater.agent.checkpoint.images import Images
 from slackwater.agent.checkpoint.linux import in_child
-from slackwater.agent.checkpoint.steps import Steps
+from slackwater.agent.checkpoint.platform import this_platform
+from slackwater.agent.checkpoint.restoring import Restoring
+from slackwater.agent.checkpoint.saving import Saving
+from slackwater.agent.checkpoint.trial import round_trip
 from slackwater.agent.gpu.parking import Parking
 from slackwater.agent.job_pod import JobPod
 from slackwater.agent.journal import Journal
+from slackwater.agent.stores.keeper import Keeper
+from slackwater.agent.tasks import Tasks
 from slackwater.api.config import TakeBackSettings
-from slackwater.api.ledger import RunOrder
+from slackwater.api.ledger import LedgerSpec, RunOrder
 from slackwater.api.reasons import Reason
 from slackwater.decide.cluster import Container, Meta, Pod
 from tests.testbed.steps import run
 from tests.vm.guest.pods import CGROUP_ROOT, PODS, SCRATCH
 
 _OWN_CGROUP = CGROUP_ROOT / "agent"
+# An emulated CPU is slow.
+_PATIENCE_SECONDS = 120
+_GRANTS = LedgerSpec(take_back=TakeBackSettings(checkpoint_deadline=f"{_PATIENCE_SECONDS}s"))
 
 
-def job_pod(sandbox, container, restore_from=None):
-    main = Container(
-        "main", scratch_mounts=(SCRATCH,), image_id="debian", id=container.id, running=True, started=1
+def job_pod(sandbox, container, name="main", **order):
+    only = Container(
+        name, scratch_mounts=(SCRATCH,), image_id="debian", id=container.id, running=True, started=1
     )
     return JobPod(
         sandbox.uid,
-        RunOrder(job="default/job", transparent=True, restore_from=restore_from),
-        Pod(Meta("job", uid=sandbox.uid), (main,), qos=sandbox.qos),
+        RunOrder(job="default/job", transparent="signal" not in order, **order),
+        Pod(Meta("job", uid=sandbox.uid), (only,), qos=sandbox.qos),
         Cgroups(CGROUP_ROOT).pod(sandbox.uid, sandbox.qos),
     )
 
@@ -43,30 +53,55 @@ class Agent:
         self._state_dir = state_dir
         self._namespaces = os.CLONE_NEWNS | (os.CLONE_NEWCGROUP if cgroup_namespace else 0)
 
+    def passes_trial(self):
+        return self._succeeds(lambda: round_trip(self._state_dir))
+
     def suspend(self, job):
-        return self._take(job, lambda steps: steps.suspend(job, Reason.SUSPEND_REQUESTED, TakeBackSettings()))
+        async def step(parts):
+            parts.saving.give_notice(job, Reason.SUSPEND_REQUESTED, _GRANTS)
+            await parts.saving.suspend(job, _GRANTS)
+
+        return self._take(job, step)
+
+    def save(self, job):
+        async def step(parts):
+            parts.saving.start_periodic(job, _GRANTS)
+            await parts.tasks.finish(_PATIENCE_SECONDS)
+
+        return self._take(job, step)
 
     def restore(self, job):
-        return self._take(job, lambda steps: steps.restore(job))
+        return self._take(job, lambda parts: parts.restoring.restore(job))
 
     def _take(self, job, step):
-        images = Images(self._state_dir)
+        assert self._succeeds(lambda: step(self._parts(job)))
+        # Only a failure leaves CRIU's log, and the disk ends with the virtual machine.
+        for log in Images(self._state_dir).logs(job.uid).glob("*.log"):
+            print(log.read_text(errors="replace")[-4000:])
+        return self._journal().get(job.uid)
 
+    def _succeeds(self, work):
         def as_agent():
             _OWN_CGROUP.mkdir(exist_ok=True)
             (_OWN_CGROUP / "cgroup.procs").write_text("0")
             os.unshare(self._namespaces)
             # The agent's file tree does not have the node's containers in it.
             run("mount", "--make-rprivate", "/")
-            run("mount", "-t", "tmpfs", "empty", PODS)
-            journal = self._journal()
-            asyncio.run(step(Steps(journal, images, Parking(journal))))
+            run("mount", "--mkdir", "-t", "tmpfs", "empty", PODS)
+            asyncio.run(work())
 
-        assert in_child(as_agent) == 0
-        # Only a failure leaves CRIU's log, and the disk ends with the virtual machine.
-        for log in images.logs(job.uid).glob("*.log"):
-            print(log.read_text(errors="replace")[-4000:])
-        return self._journal().get(job.uid)
+        return in_child(as_agent) == 0
+
+    def _parts(self, job):
+        journal, images, tasks = self._journal(), Images(self._state_dir), Tasks()
+        keeper = Keeper(images, tasks, self._state_dir, "", lambda: None)
+        platform = this_platform("runc")
+        drafts = Drafts(journal, images, Parking(journal), lambda: platform)
+        return SimpleNamespace(
+            tasks=tasks,
+            saving=Saving(journal, images, drafts, tasks),
+            restoring=Restoring(journal, images, keeper, lambda: platform, lambda _: job),
+        )
 
     def _journal(self):
         return Journal(self._state_dir / "journal.json", lambda: None)

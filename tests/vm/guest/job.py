@@ -4,15 +4,18 @@ import hashlib
 import json
 import os
 import signal
+import socket
 import sys
 import threading
 from pathlib import Path
 
-SIGNALS = {signal.SIGUSR1, signal.SIGTERM}
+# A SIGCONT, which no checkpoint may cause, ends it too.
+SIGNALS = {signal.SIGUSR1, signal.SIGTERM, signal.SIGCONT}
 
 signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
 memory = os.urandom(1 << 20) * 8
 diaries = [Path(directory, "diary").open("w", buffering=1) for directory in sys.argv[1:]]  # noqa: SIM115
+listener = socket.create_server(("127.0.0.1", 7000))
 threading.Thread(target=threading.Event().wait, daemon=True).start()
 for diary in diaries:
     os.fchmod(diary.fileno(), 0o640)
@@ -24,6 +27,13 @@ def refused(call):
     except OSError:
         return True
     return False
+
+
+def listens():
+    with socket.socket() as client:
+        client.connect(listener.getsockname())
+        with listener.accept()[0] as accepted:
+            return accepted.getpeername() == client.getsockname()
 
 
 def describe(name):
@@ -41,6 +51,7 @@ def report(step):
         "pid": os.getpid(),
         "memory": hashlib.sha256(memory).hexdigest(),
         "threads": len(list(Path("/proc/self/task").iterdir())),
+        "listens": listens(),
         "diaries": [describe(diary.name) for diary in diaries],
         "cgroup": Path("/proc/self/cgroup").read_text(),
         "memory_limit": Path("/sys/fs/cgroup/memory.max").read_text(),

@@ -32,6 +32,7 @@ class Security:
     uid: int = 0
     # No capabilities, no new privileges, a seccomp filter and a read-only root.
     restricted: bool = False
+    open_files: int = 4096
 
 
 ROOT = Security()
@@ -64,6 +65,7 @@ def config(argv, security, cgroup, binds, sandbox_pid):
             "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
             "noNewPrivileges": security.restricted,
             "oomScoreAdj": 1000,
+            "rlimits": [{"type": "RLIMIT_NOFILE", "soft": security.open_files, "hard": security.open_files}],
         },
         "linux": {
             "cgroupsPath": f"/{cgroup}",

@@ -7,6 +7,7 @@ import subprocess
 import uuid
 from pathlib import Path
 
+from slackwater.agent.checkpoint.criu_process import NATIVE_PROGRAMS
 from slackwater.decide.cluster import Qos
 from slackwater.decide.flash_pod import PLACEHOLDER_DIRECTORY
 from tests.testbed.steps import run, wait_until
@@ -33,7 +34,7 @@ class Sandbox:
         self.directory = PODS / self.uid
         self.pause = Container(self, ["catatonit", "-P"], oci.Security(uid=65535), [], None)
 
-    def start(self, *argv, security=oci.ROOT, placeholder=False):
+    def start(self, *argv, security=oci.ROOT, scratch_at=SCRATCH):
         scratch, shm, hosts = (self.directory / name for name in ("scratch", "shm", "hosts"))
         if not scratch.exists():
             scratch.mkdir()
@@ -41,15 +42,11 @@ class Sandbox:
             hosts.write_text(f"127.0.0.1 {self.uid}\n")
             run("mount", "--mkdir", "-t", "tmpfs", "-o", "nosuid,nodev,noexec,size=64m", "shm", shm)
         binds = [
-            (scratch, SCRATCH, "rw"),
+            (scratch, scratch_at, "rw"),
+            (NATIVE_PROGRAMS, PLACEHOLDER_DIRECTORY, "ro"),
             (shm, "/dev/shm", "rw"),
             (hosts, "/etc/hosts", "ro" if security.restricted else "rw"),
         ]
-        if placeholder:
-            volume = self.directory / "placeholder"
-            volume.mkdir()
-            run("/results/placeholder", "install", volume / "placeholder")
-            binds.append((volume, PLACEHOLDER_DIRECTORY, "ro"))
         return Container(self, list(argv), security, binds, self.pause.pid)
 
     def kill(self):

@@ -125,7 +125,10 @@ def relabel(threads: Sequence[Record], label: bytes) -> None:
 
 
 def add_filters(threads: Sequence[Record], saved: Record, programs: Sequence[bytes]) -> None:
-    """The pod's filters are added to the saved ones, among which the job's own cannot be told apart."""
+    """The pod's filters are added to the saved ones, among which the job's own cannot be told apart.
+
+    runc compiles one profile into any of a few equivalent programs, so a job may gather those few.
+    """
     filters = saved.parts(_EACH)
     for thread in (each for each in threads if each.number(_SECCOMP_MODE) == _FILTERED):
         chain = [filters[thread.number(_FIRST_FILTER)]]
