@@ -71,6 +71,12 @@ spec:
                       rule: self.matches('[1-9]')
                 type: object
                 description: The cluster's take-back settings.
+              allocatable:
+                additionalProperties:
+                  minimum: 0
+                  type: integer
+                description: What the node has for pods.
+                type: object
               owners:
                 additionalProperties:
                   description: A pod that is opted in, or that has not yet got its requests back.
@@ -628,7 +634,7 @@ spec:
                       format: date-time
                       type: string
                     forRemoval:
-                      description: It was told to leave because its pod is being deleted.
+                      description: It was told to leave because its pod is being deleted, with some grace.
                       type: boolean
                     saved:
                       description: The last image that was taken of it.

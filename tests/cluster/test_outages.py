@@ -76,6 +76,22 @@ def test_without_the_operator_pods_come_and_go_and_owners_are_protected(api, spa
     space.await_request("shrunk", lambda cpu: cpu == 500)
 
 
+def test_with_all_of_slackwater_down_pods_come_and_go_and_a_new_borrower_meets_the_ceiling(api, space, node):
+    """Of the node's 11 GiB, 9 are reserved and not lent."""
+    hungry = ["python3", "-c", "blocks = [b'x' * (64 << 20) for _ in range(48)]"]
+    space.start(objects.idle_pod("owner", node, cpu="200m"), objects.idle_pod("other", node, "200m", "9Gi"))
+    space.create(objects.policy(app="owner", lend=objects.lending()))
+    eventually(lambda: api.published(node, objects.MEMORY), "the owner lends")
+
+    with api.operator_stopped(), api.agents_stopped():
+        space.create(objects.borrower("borrower", node, 100, "256Mi", hungry, restartPolicy="Never"))
+        space.start(objects.idle_pod("ordinary", node, cpu="100m", memory="64Mi"))
+        space.await_phase("Pod", "borrower", "Failed")
+        assert space.container_status("borrower")["state"]["terminated"]["exitCode"] == 137
+        space.delete("Pod", "ordinary")
+        eventually(lambda: "ordinary" not in space.pods(), "an ordinary pod is deleted")
+
+
 def test_original_requests_outlive_a_deleted_ledger(api, space, node):
     space.start(objects.idle_pod("web", node))
     space.create(objects.policy(resize=objects.resizing()))

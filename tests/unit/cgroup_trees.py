@@ -106,4 +106,4 @@ class Tree:
 
     def memory_limit(self, path: str) -> int | None:
         limit = self.file(path, "memory.max" if self.v2 else "memory.limit_in_bytes").read_text().strip()
-        return None if limit in ("max", "9223372036854771712") else int(limit)
+        return None if limit in ("max", "-1", "9223372036854771712") else int(limit)

@@ -71,8 +71,10 @@ class Cgroup:
         stalled = {r: numbers(f"{r}.pressure", r"^some .*total=(\d+)")[0] / 1e6 for r in Resource}
         return Troubles(periods, throttled, stalled, kills)
 
-    def limit_cpu(self, millicores: int) -> None:
-        if self.v2:
+    def limit_cpu(self, millicores: int | None) -> None:
+        if millicores is None:
+            self._set("cpu", *(("cpu.max", "max") if self.v2 else ("cpu.cfs_quota_us", "-1")))
+        elif self.v2:
             self._set(
                 "cpu",
                 "cpu.max",
@@ -82,9 +84,10 @@ class Cgroup:
             period = int(self._read("cpu", "cpu.cfs_period_us"))
             self._set("cpu", "cpu.cfs_quota_us", str(max(1000, millicores * period // 1000)))
 
-    def limit_memory(self, size: int) -> None:
+    def limit_memory(self, size: int | None) -> None:
         """On v1 this fails with EBUSY if more is in use than can be reclaimed. v2 kills instead."""
-        self._set("memory", "memory.max" if self.v2 else "memory.limit_in_bytes", str(size - size % _PAGE))
+        name, unlimited = ("memory.max", "max") if self.v2 else ("memory.limit_in_bytes", "-1")
+        self._set("memory", name, unlimited if size is None else str(size - size % _PAGE))
 
     def pids(self) -> set[int]:
         return {pid for _, pids in self._members() for pid in pids}
@@ -140,6 +143,11 @@ class Cgroups:
 
     def has_pods(self) -> bool:
         return any(Cgroup(self._root, self.v2, PurePosixPath(each)).exists() for each in _POD_ROOTS)
+
+    def best_effort(self) -> Cgroup | None:
+        """The parent of all BestEffort pods."""
+        paths = (_pod_path(PurePosixPath(root), "any", Qos.BEST_EFFORT).parent for root in _POD_ROOTS)
+        return next((each for path in paths if (each := Cgroup(self._root, self.v2, path)).exists()), None)
 
     def pod(self, uid: str, qos: Qos | None = None) -> Cgroup | None:
         """The class is not known for a pod that has left the API."""

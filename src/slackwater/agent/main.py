@@ -7,6 +7,7 @@ from pathlib import Path
 
 from slackwater.agent import metrics
 from slackwater.agent.borrowers import Borrowers
+from slackwater.agent.ceiling import Ceiling
 from slackwater.agent.cgroups import Cgroups
 from slackwater.agent.checkpoint.drafts import Drafts
 from slackwater.agent.checkpoint.images import Images
@@ -56,7 +57,7 @@ class Agent:
         self.journal = Journal(_STATE / "journal.json", view.changed.set)
         images, parking = Images(_STATE), Parking(self.journal)
         self._meter = Meter(self._cgroups, self._histories, view.reported)
-        self._borrowers = Borrowers(self._cgroups)
+        self._borrowers, self._ceiling = Borrowers(self._cgroups), Ceiling(self._cgroups, _STATE)
         self._cards = Cards(view, _DEVICE_PLUGINS, self._histories)
         self.keeper = Keeper(images, tasks, _STATE, os.environ.get("POD_IP", ""), view.changed.set)
         self.readiness = Readiness(_STATE, view.runtime)
@@ -109,13 +110,16 @@ class Agent:
 
     def _turn(self, now: float) -> None:
         grants = self._view.grants
-        borrowers = [pod for pod in self._view.pods().values() if pod.is_borrower]
+        pods = self._view.pods().values()
+        borrowers = [pod for pod in pods if pod.is_borrower]
         if self._sampled_at is None or now - self._sampled_at >= SAMPLE_SECONDS:
             self._sample(now)
             # Without a ledger it is not known who lends, and that is no reason to throw borrowers out.
             if grants and self._measurement:
                 stopping = [uid for uid, run in self.journal.reports.items() if run.state.is_leaving]
                 self._borrowers.share_out(borrowers, grants, self._measurement.room, stopping, now)
+        if grants and self._measurement:  # First, since cgroup v1 lets no pod's quota exceed it.
+            self._ceiling.keep(pods, grants, self._measurement.room)
         self._borrowers.confine(borrowers, grants or LedgerSpec(), now)
         if grants:
             jobs = self._jobs()

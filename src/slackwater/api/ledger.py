@@ -147,6 +147,8 @@ class LedgerSpec(Model):
     """The version of this format."""
     take_back: TakeBackSettings = TakeBackSettings()
     """The cluster's take-back settings."""
+    allocatable: dict[Resource, Amount] = Field(default_factory=dict)
+    """What the node has for pods."""
     owners: dict[str, Owner] = Field(default_factory=dict)
     """Owners by pod UID."""
     runs: dict[str, RunOrder] = Field(default_factory=dict)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from slackwater.api.config import Mode
 from slackwater.api.ledger import LedgerSpec
+from slackwater.api.names import Resource
 from slackwater.api.policy import PolicyStatus
 from slackwater.decide.caps import Allowance
-from slackwater.decide.cluster import Job, Policy, Snapshot, grouped
+from slackwater.decide.cluster import Job, Node, Policy, Snapshot, grouped
 from slackwater.decide.flash import JobPlan, plan_job
 from slackwater.decide.holds import Holds
 from slackwater.decide.image_orders import ImageOrders
@@ -68,6 +69,7 @@ def ledger_specs(
     return {
         name: LedgerSpec(
             take_back=snapshot.settings.take_back,
+            allocatable=_allocatable(snapshot.nodes.get(name)),
             owners=dict(node.owners),
             runs=runs[name],
             images=images.kept_on(name),
@@ -81,6 +83,10 @@ def ledger_specs(
         )
         for name, node in nodes.items()
     }
+
+
+def _allocatable(node: Node | None) -> dict[Resource, int]:
+    return {resource: node.allocatable.get(resource, 0) for resource in Resource} if node else {}
 
 
 def _terms(selections: Mapping[str, list[tuple[str, Policy]]]) -> dict[str, Terms]:
