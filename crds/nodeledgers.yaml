@@ -150,6 +150,9 @@ spec:
                               maxStallSeconds:
                                 description: The deadline of a take-back.
                                 type: number
+                              guardRequired:
+                                description: Its cards are lent only while all of its processes on them are guarded.
+                                type: boolean
                             required:
                             - relendAfterSeconds
                             - maxStallSeconds

@@ -45,6 +45,8 @@ class GpuTerms(Model):
     """How far back the owner's peak is looked for."""
     max_stall_seconds: float
     """The deadline of a take-back."""
+    guard_required: bool = False
+    """Its cards are lent only while all of its processes on them are guarded."""
 
 
 class ContainerGrant(Model):

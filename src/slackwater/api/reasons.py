@@ -82,6 +82,7 @@ class Reason(StrEnum):
         "GuardUnavailable",
         "`guard: Required` needs the GPU guard, which this release lacks. `BestEffort` lends without it.",
     )
+    UNGUARDED = "Unguarded", "`guard: Required`, and a process without the guard uses the card."
     CARD_NOT_SHAREABLE = "CardNotShareable", "The card is under MIG, MPS or an exclusive compute mode."
     OWNER_NEEDS_CPU = "OwnerNeedsCPU", "Owners use the CPU that they had lent, or no longer lend it."
     OWNER_NEEDS_MEMORY = "OwnerNeedsMemory", "Owners use the memory that they had lent, or no longer lend it."
