@@ -1,0 +1,43 @@
+/*
+ * What the guard and the agent say to each other. Integers are little-endian, and nothing is padded.
+ *
+ * A guard lives as long as its pod, so the agent must go on serving every version that was released.
+ * The agent puts both files next to the library.
+ */
+#pragma once
+
+#include <stdint.h>
+
+#define PROTOCOL_VERSION 1
+#define STATE_NAME "state"
+#define SOCKET_NAME "agent.sock"
+#define MAX_LENT_CARDS 64
+
+struct uuid {
+    unsigned char bytes[16];
+};
+
+/* The state file is replaced by a rename. It lists each card with a loan, even one that is still empty. */
+struct state {
+    uint32_t version;
+    uint32_t max_stall_ms;
+    struct lent_card {
+        struct uuid card;
+        uint64_t bytes; /* that borrowers hold on it now */
+    } lent[MAX_LENT_CARDS]; /* as many as the file has */
+};
+
+/*
+ * A call that ran out of memory opens a stream, sends a request, reads an answer and is tried again. If it
+ * fails again it repeats that. The agent keeps the room for it until the stream closes.
+ */
+struct request {
+    uint16_t version;
+    uint16_t attempt; /* answers that this stream has had: above 0, the room that was made did not do */
+    uint32_t wait_ms; /* what is left of maxStall */
+    struct uuid card;
+    uint64_t bytes; /* of the whole allocation, not of the shortfall; 0 if unknown */
+};
+
+/* One byte. After anything but ANSWER_ROOM_MADE the call is tried for the last time. */
+enum answer { ANSWER_ROOM_MADE = 'R', ANSWER_NO_MORE = 'N' };
