@@ -147,6 +147,10 @@ spec:
                               relendAfterSeconds:
                                 description: How far back the owner's peak is looked for.
                                 type: number
+                              forecast:
+                                description: No policy states `relendAfter`, so a guarded owner's peak is forecast
+                                  instead.
+                                type: boolean
                               maxStallSeconds:
                                 description: The deadline of a take-back.
                                 type: number
@@ -510,6 +514,52 @@ spec:
               gpus:
                 description: The number of cards, or what keeps this node from seeing any.
                 type: string
+              gpuTrial:
+                description: Set where the agent finds an NVIDIA driver.
+                properties:
+                  state:
+                    enum:
+                    - Waiting
+                    - Passed
+                    - Failed
+                    type: string
+                    description: 'Waiting: it is running, or no card has room for it.'
+                  message:
+                    description: Why it waits or failed.
+                    type: string
+                  driver:
+                    description: The driver's version.
+                    type: string
+                  card:
+                    description: The UUID of the card that it ran on.
+                    type: string
+                  endedAt:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                  checks:
+                    description: The checks in their order, up to the first that failed.
+                    items:
+                      description: One check of the driver.
+                      properties:
+                        name:
+                          description: What was checked.
+                          type: string
+                        passed:
+                          description: Whether the driver did as Slackwater assumes.
+                          type: boolean
+                        milliseconds:
+                          description: How long it took.
+                          type: integer
+                      required:
+                      - name
+                      - passed
+                      - milliseconds
+                      type: object
+                    type: array
+                required:
+                - state
+                type: object
               usage:
                 additionalProperties:
                   additionalProperties:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from slackwater.api.base import Amount, Model, Time, Uid
 from slackwater.api.config import ImageSettings, TakeBackSettings
+from slackwater.api.gpu_trial import GpuTrialReport
 from slackwater.api.images import Digest, GpuKind, ImageReport, Peer, Platform, Saved, StoreReport, Transfer
 from slackwater.api.names import Resource
 from slackwater.api.policy import Strategy
@@ -43,6 +44,8 @@ class GpuTerms(Model):
 
     relend_after_seconds: float
     """How far back the owner's peak is looked for."""
+    forecast: bool = False
+    """No policy states `relendAfter`, so a guarded owner's peak is forecast instead."""
     max_stall_seconds: float
     """The deadline of a take-back."""
     guard_required: bool = False
@@ -299,6 +302,8 @@ class LedgerStatus(Model):
     """Set by the agent that collects."""
     gpus: str = ""
     """The number of cards, or what keeps this node from seeing any."""
+    gpu_trial: GpuTrialReport | None = None
+    """Set where the agent finds an NVIDIA driver."""
     usage: dict[str, dict[str, Usage]] = Field(default_factory=dict)
     """Owners' use, by pod UID and container."""
     cards: dict[str, CardReport] = Field(default_factory=dict)

@@ -83,6 +83,10 @@ class Reason(StrEnum):
         "`guard: Required` needs the GPU guard, which this release lacks. `BestEffort` lends without it.",
     )
     UNGUARDED = "Unguarded", "`guard: Required`, and a process without the guard uses the card."
+    DRIVER_UNTESTED = (
+        "DriverUntested",
+        "The node's GPU driver has not passed its trial. `slackwater doctor --gpu` says why.",
+    )
     CARD_NOT_SHAREABLE = "CardNotShareable", "The card is under MIG, MPS or an exclusive compute mode."
     OWNER_NEEDS_CPU = "OwnerNeedsCPU", "Owners use the CPU that they had lent, or no longer lend it."
     OWNER_NEEDS_MEMORY = "OwnerNeedsMemory", "Owners use the memory that they had lent, or no longer lend it."

@@ -36,6 +36,7 @@ class Terms:
     guard: Guard
     max_stall: float
     relend_after: float
+    relend_after_stated: bool
 
     def excludes(self, container: str, resource: str) -> bool:
         return any(
@@ -90,6 +91,7 @@ def terms_of(specs: Sequence[PolicySpec]) -> Terms:
         guard=_most_cautious(spec.lend.gpu.guard for spec in specs),
         max_stall=min(parse_duration(spec.lend.gpu.max_stall) for spec in specs),
         relend_after=max(_relend_after(spec) for spec in specs),
+        relend_after_stated=any(spec.lend.gpu.relend_after for spec in specs),
     )
 
 
