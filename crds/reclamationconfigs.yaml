@@ -205,6 +205,23 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$
                     type: string
+                  cdi:
+                    properties:
+                      kind:
+                        default: nvidia.com/gpu
+                        description: The kind of a CDI specification on the nodes that names each card by its UUID.
+                        maxLength: 253
+                        pattern: ^[a-z][-a-z0-9.]*[a-z0-9]/[a-z]([-a-z0-9_.]*[a-z0-9])?$
+                        type: string
+                      annotationPrefix:
+                        default: cdi.k8s.io/
+                        description: The prefix of the pod annotations that the nodes' runtime reads.
+                        maxLength: 253
+                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?\.)*cdi\.k8s\.io/$
+                        type: string
+                    type: object
+                    description: Also names a borrower's card in a CDI annotation, for runtimes that ignore NVIDIA_VISIBLE_DEVICES
+                      in unprivileged pods.
                 type: object
                 default: {}
                 description: How borrowers reach a card.

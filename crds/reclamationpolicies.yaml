@@ -208,13 +208,14 @@ spec:
                         - BestEffort
                         type: string
                         default: Required
-                        description: 'Required lends only where the owner cannot run out of memory, which this release
-                          cannot promise, so it lends nothing. BestEffort relies on headroom: an allocation larger
-                          than that can fail.'
+                        description: 'Required lends a card only while all of its owner''s processes have the GPU
+                          guard, which makes an allocation wait for borrowers to leave. A pod gets the guard when
+                          it is created. BestEffort also lends without it, and then relies on headroom: an allocation
+                          larger than that can fail.'
                       maxStall:
                         default: 30s
-                        description: The longest that a take-back may last. A borrower that is still on the card
-                          then is killed.
+                        description: The longest that one of the owner's allocations may wait. A borrower that cannot
+                          leave the card by then is killed.
                         maxLength: 32
                         pattern: ^(([0-9]{1,7}(?:\.[0-9]{1,3})?)(ms|s|m|h|d)){1,4}$
                         type: string

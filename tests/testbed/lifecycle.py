@@ -123,7 +123,7 @@ def _start() -> None:
     in_parallel(control_plane.start, *[partial(node.start_runtime, machine) for machine in network.NODES])
     in_parallel(*[partial(node.join_cluster, machine) for machine in network.NODES])
     cluster = Cluster.local()
-    cluster.kubectl("create", "--filename=-", stdin=json.dumps(node.RUNTIME_CLASS))
+    cluster.kubectl("create", "--filename=-", stdin="\n".join(map(json.dumps, node.RUNTIME_CLASSES)))
     wait_until(partial(_nodes_take_pods, cluster), f"the nodes are ready (see {paths.LOGS})")
     wait_until(partial(cluster.kubectl, "get", "serviceaccount/default"), "the controller manager works")
 

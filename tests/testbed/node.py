@@ -15,12 +15,10 @@ ALLOCATABLE_CPUS = 2
 ALLOCATABLE_MEMORY = 11 << 30
 GPUS = 2
 SHARED_DIRECTORY = "/mnt/shared"
-RUNTIME_CLASS = {
-    "apiVersion": "node.k8s.io/v1",
-    "kind": "RuntimeClass",
-    "metadata": {"name": "nvidia"},
-    "handler": "nvidia",
-}
+RUNTIME_CLASSES = [
+    {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": name}, "handler": name}
+    for name in ("nvidia", "nvidia-cdi")
+]
 
 _EVICTION_THRESHOLD = 100 << 20
 _CONTAINERD_CONFIG = f"""\
@@ -31,6 +29,7 @@ sandbox_image = "{PAUSE.name}"
 restrict_oom_score_adj = true  # Lowering the score needs CAP_SYS_RESOURCE.
 disable_hugetlb_controller = true
 disable_apparmor = true  # Its profiles are machine-wide.
+enable_cdi = true  # The default from containerd 2.0.
 
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "/usr/lib/cni"
@@ -43,6 +42,11 @@ options = {{ BinaryName = "/opt/testbed/gpu-runtime" }}
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.nvidia]
 runtime_type = "io.containerd.runc.v2"
 options = {{ BinaryName = "/opt/testbed/gpu-runtime" }}
+
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.nvidia-cdi]
+runtime_type = "io.containerd.runc.v2"
+pod_annotations = ["cdi.k8s.io/*"]
+options = {{ BinaryName = "/opt/testbed/cdi-runtime" }}
 """
 _KUBE_PROXY = [
     "kube-proxy",
@@ -64,6 +68,7 @@ def create(node: Machine) -> None:
     node.add_file("/etc/containerd/config.toml", _CONTAINERD_CONFIG)
     node.add_file("/etc/testbed/cni/pods.conflist", json.dumps(_pod_network(node)))
     node.add_file("/etc/testbed/kubelet.json", json.dumps(_kubelet_config(node)))
+    node.add_file("/etc/cdi/nvidia.json", json.dumps(_cdi_specification(node)))
     node.add_file("/etc/machine-id", uuid.uuid4().hex)
     kubelet = [
         "kubelet",
@@ -103,6 +108,33 @@ def start_runtime(node: Machine) -> None:
 
 def join_cluster(node: Machine) -> None:
     node.start("kubelet", "kube-proxy", "device-plugin")
+
+
+def _cdi_specification(node: Machine) -> dict[str, object]:
+    def mount(source: str, destination: str, access: str) -> dict[str, object]:
+        return {
+            "hostPath": source,
+            "containerPath": destination,
+            "options": ["bind", "nosuid", "nodev", access],
+        }
+
+    def card(index: int, name: str) -> dict[str, object]:
+        null = {"path": f"/dev/nvidia{index}", "type": "c", "major": 1, "minor": 3, "fileMode": 0o666}
+        return {"name": name, "containerEdits": {"deviceNodes": [null]}}
+
+    libraries = [
+        mount(f"/opt/gpu-driver/{name}", f"/usr/lib/x86_64-linux-gnu/{name}", "ro")
+        for name in ("libcuda.so.1", "libnvidia-ml.so.1")
+    ]
+    return {
+        "cdiVersion": "0.5.0",
+        "kind": "nvidia.com/gpu",
+        "devices": [card(index, name) for index, name in enumerate(card_uuids(node))],
+        "containerEdits": {
+            "env": ["NVIDIA_VISIBLE_DEVICES=void"],
+            "mounts": [*libraries, mount("/var/lib/emulated-gpu", "/run/emulated-gpu", "rw")],
+        },
+    }
 
 
 def _pod_network(node: Machine) -> dict[str, object]:

@@ -45,7 +45,7 @@ def spec_of(template, **fields) -> FlashJobSpec:
     return FlashJobSpec.model_validate({"template": template, **fields})
 
 
-def built(spec, saved_in=None, runtime_class=None):
+def built(spec, saved_in=None, **gpu):
     image = SavedImage(id="x", node_name=NODE, container_image=saved_in, work_seconds=1) if saved_in else None
     status = FlashJobStatus(
         pod_name="sweep-1",
@@ -53,9 +53,7 @@ def built(spec, saved_in=None, runtime_class=None):
         run=Run(loan=LOAN if spec.gpu else None),
         image=image,
     )
-    return build_pod(
-        JOB, spec, status, ConfigSpec(gpu=GpuSettings(runtime_class_name=runtime_class)), "example/slackwater"
-    )
+    return build_pod(JOB, spec, status, ConfigSpec(gpu=GpuSettings(**gpu)), "example/slackwater")
 
 
 def main_of(pod):
@@ -121,11 +119,50 @@ def test_a_reclaimed_job_borrows_its_cpu_request_and_its_memory_limit():
 )
 def test_a_loan_names_its_card_and_reserves_as_much_host_memory(capacity, resource, request_, limit):
     spec = spec_of(FULL_TEMPLATE, gpu=GPU, capacity=capacity)
-    pod = built(spec, runtime_class="nvidia")
+    pod = built(spec, runtime_class_name="nvidia")
     assert main_of(pod)["env"][-1] == {"name": "NVIDIA_VISIBLE_DEVICES", "value": CARD}
     assert pod["spec"]["runtimeClassName"] == "nvidia"
     assert a.stated(main_of(pod), "requests", resource) == needs(spec)["memory"] == request_
     assert a.stated(main_of(pod), "limits", resource) == limit
+
+
+@pytest.mark.parametrize(
+    ("mode", "saved_in", "arguments"),
+    [
+        ("Transparent", None, ["install", "/.slackwater/placeholder"]),
+        ("Transparent", "x", ["install", "/.slackwater/placeholder"]),
+        ("Signal", "x", ["receive", "/.slackwater/placeholder"]),
+        ("Disabled", None, []),
+    ],
+)
+def test_a_borrower_gets_the_guard_and_its_loan_from_our_one_init_container(mode, saved_in, arguments):
+    pod = built(spec_of(FULL_TEMPLATE, gpu=GPU, checkpoint={"mode": mode}), saved_in)
+    (installer,) = (each for each in pod["spec"]["initContainers"] if each["name"] != "setup")
+    assert installer["name"] == "slackwater-placeholder"
+    assert installer["command"][1:] == [*arguments, "guard", "/.slackwater-guard"]
+    assert {"name": "slackwater-guard", "mountPath": "/.slackwater-guard"} in installer["volumeMounts"]
+    assert {"name": "SLACKWATER_GPU_LOAN", "value": str(8 * GIB)} in main_of(pod)["env"]
+    mounts = {m["mountPath"]: m["readOnly"] for m in main_of(pod)["volumeMounts"] if "guard" in m["name"]}
+    assert mounts == {"/.slackwater-guard": True, "/etc/ld.so.preload": True}
+
+
+@pytest.mark.parametrize(
+    ("container", "cdi", "expected"),
+    [
+        ("main", None, {}),
+        ("main", {}, {"cdi.k8s.io/container.main": f"nvidia.com/gpu={CARD}"}),
+        (
+            f"{'a' * 52}-long",
+            {"kind": "runtime.nvidia.com/gpu", "annotationPrefix": "nvidia.cdi.k8s.io/"},
+            {f"nvidia.cdi.k8s.io/container.{'a' * 52}": f"runtime.nvidia.com/gpu={CARD}"},
+        ),
+    ],
+)
+def test_the_administrator_can_have_the_card_named_through_cdi(container, cdi, expected):
+    annotations = built(spec_of(a.template(a.container(container)), gpu=GPU), cdi=cdi)["metadata"][
+        "annotations"
+    ]
+    assert {key: value for key, value in annotations.items() if "cdi" in key} == expected
 
 
 def test_a_restore_pod_only_waits_with_the_jobs_own_rights_and_on_its_node():
@@ -178,6 +215,12 @@ def test_a_job_resumes_on_the_digest_that_it_was_saved_in(image, saved_in, expec
         (a.template(a.container(securityContext={"capabilities": {"add": ["SYS_PTRACE"]}})), "SYS_PTRACE"),
         (a.template(a.container(env=[{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}])), "[0].env"),
         (a.template(a.container(volumeMounts=[{"mountPath": "/.slackwater"}])), "[0].volumeMounts"),
+        (a.template(volumes=[{"name": "slackwater-guard"}]), "spec.volumes"),
+        (a.template(a.container(volumeMounts=[{"mountPath": "/.slackwater-guard"}])), "[0].volumeMounts"),
+        (a.template(a.container(volumeMounts=[{"name": "slackwater-guard", "mountPath": "/x"}])), "the name"),
+        (a.template(a.container(env=[{"name": "SLACKWATER_GPU_LOAN", "value": "1"}])), "[0].env"),
+        (a.template() | {"metadata": {"annotations": {"cdi.k8s.io/x": "a/b=all"}}}, "annotations"),
+        (a.template() | {"metadata": {"annotations": {"nvidia.cdi.k8s.io/x": "a/b=all"}}}, "annotations"),
         (a.template(a.container(cpu="lots")), "resources.requests.cpu"),
         (a.template(a.container(memory=None)), "resources.requests.memory"),
         (a.template(a.container(limits={RECLAIMED_CPU: "1"})), RECLAIMED_CPU),

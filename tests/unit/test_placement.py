@@ -8,6 +8,7 @@ from slackwater.api.quantities import GIB
 from tests.unit import builders as a
 from tests.unit.builders import CARD, NODE, uid_of
 from tests.unit.fake_cluster import FakeCluster, condition, gist
+from tests.unit.test_injection import admitted as with_guard
 
 ML_ONLY = {"matchLabels": {"team": "ml"}}
 
@@ -73,6 +74,25 @@ def test_a_card_that_is_not_lent_says_why(change, reason):
     cluster = change(lender(gpu_job())).settle()
     assert gist(cluster.policy(), "LendingGPU") == (False, reason)
     assert (gist(cluster.job(), "Running"), loans(cluster)) == ((False, "WaitingForGPUMemory"), {})
+
+
+@pytest.mark.parametrize(
+    ("gib", "reason", "borrowers"),
+    [(40, "Lending", ["sweep"]), (0, "Unguarded", []), (0, "DriverUntested", [])],
+)
+def test_under_the_required_guard_an_injected_owner_lends_what_its_agent_allows(gib, reason, borrowers):
+    policy = a.lending_gpu(guard="Required")
+    owner, _ = with_guard(a.gpu_owner(), policy)
+    cluster = FakeCluster(owner, policy, gpu_job()).measure_card("model", gib * GIB, reason=reason).settle()
+    assert cluster.grants().owners[uid_of("model")].containers["main"].gpu.guard_required
+    assert (gist(cluster.policy(), "LendingGPU")[1], list(loans(cluster))) == (reason, borrowers)
+
+
+def test_a_pod_without_the_guard_is_told_to_restart_and_its_loans_end_once_the_guard_is_required():
+    cluster = lender(gpu_job()).settle().start_pod("sweep-1").settle()
+    cluster.add(a.lending_gpu(guard="Required")).settle()
+    assert "Restart it" in condition(cluster.policy(), "LendingGPU").message
+    assert cluster.grants().runs[uid_of("sweep-1")].stop_reason == "LoanEnded"
 
 
 def test_the_agent_is_given_the_most_cautious_terms():

@@ -1,8 +1,14 @@
-# Gives the agent NVIDIA's driver libraries and a view of every card. Where NVIDIA's runtime is not the
-# node's default, also set runtimeClassName on the DaemonSet.
+# Gives the agent NVIDIA's driver libraries and a view of every card, and adds the webhook that injects the
+# guard. Where NVIDIA's runtime is not the node's default, also set runtimeClassName on the DaemonSet.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
+resources:
+  - webhook.yaml
 patches:
+  - target: {kind: Deployment, name: slackwater-operator}
+    patch: |
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --webhook-port=9443}
+      - {op: add, path: /spec/template/spec/containers/0/ports/-, value: {name: webhook, containerPort: 9443}}
   - patch: |
       apiVersion: apps/v1
       kind: DaemonSet

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import ConfigDict, Field
 
 from slackwater.api.base import Conditions, Duration, Model, PositiveDuration, Quantity, rule, rules
-from slackwater.api.names import WORKLOAD_LABEL
+from slackwater.api.names import NVIDIA_GPU, WORKLOAD_LABEL
 
 
 class Mode(StrEnum):
@@ -71,11 +71,25 @@ class ImageSettings(Model):
         return "volume" if self.store == StoreType.VOLUME else ""
 
 
+class CdiSettings(Model):
+    kind: Annotated[
+        str, Field(max_length=253, pattern=r"^[a-z][-a-z0-9.]*[a-z0-9]/[a-z]([-a-z0-9_.]*[a-z0-9])?$")
+    ] = NVIDIA_GPU
+    """The kind of a CDI specification on the nodes that names each card by its UUID."""
+    annotation_prefix: Annotated[
+        str, Field(max_length=253, pattern=r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?\.)*cdi\.k8s\.io/$")
+    ] = "cdi.k8s.io/"
+    """The prefix of the pod annotations that the nodes' runtime reads."""
+
+
 class GpuSettings(Model):
     runtime_class_name: (
         Annotated[str, Field(max_length=253, pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$")] | None
     ) = None
     """The RuntimeClass of pods that borrow GPU memory. Needed where NVIDIA's runtime is not the default."""
+    cdi: CdiSettings | None = None
+    """Also names a borrower's card in a CDI annotation, for runtimes that ignore NVIDIA_VISIBLE_DEVICES in
+    unprivileged pods."""
 
 
 class RateCaps(Model):

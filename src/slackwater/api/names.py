@@ -11,6 +11,8 @@ FLASH_JOB_LABEL = f"{GROUP}/flash-job"
 WORKLOAD_LABEL = f"{GROUP}/workload"
 HOST_LABEL = "kubernetes.io/hostname"
 NVIDIA_GPU = "nvidia.com/gpu"
+GUARD_VOLUME = "slackwater-guard"
+GUARD_DIRECTORY = "/.slackwater-guard"
 
 
 class Resource(StrEnum):

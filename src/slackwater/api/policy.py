@@ -56,10 +56,12 @@ class Resize(Model):
 
 class GpuLending(Model):
     guard: Guard = Guard.REQUIRED
-    """Required lends only where the owner cannot run out of memory, which this release cannot promise,
-    so it lends nothing. BestEffort relies on headroom: an allocation larger than that can fail."""
+    """Required lends a card only while all of its owner's processes have the GPU guard, which makes an
+    allocation wait for borrowers to leave. A pod gets the guard when it is created. BestEffort also lends
+    without it, and then relies on headroom: an allocation larger than that can fail."""
     max_stall: PositiveDuration = "30s"
-    """The longest that a take-back may last. A borrower that is still on the card then is killed."""
+    """The longest that one of the owner's allocations may wait. A borrower that cannot leave the card by
+    then is killed."""
     relend_after: PositiveDuration | None = None
     """How long a surge in the owner's use keeps that memory from being lent. Omitted: 6h under
     Conservative, 1h under Balanced and 5m under Aggressive."""

@@ -80,7 +80,8 @@ class Reason(StrEnum):
     NO_GPU = "NoGPU", "The agent sees no whole NVIDIA card that belongs to the pod."
     GUARD_UNAVAILABLE = (
         "GuardUnavailable",
-        "`guard: Required` needs the GPU guard, which this release lacks. `BestEffort` lends without it.",
+        "The pod has no GPU guard, as when it is older than its policy or was created while the operator "
+        "was down. Restart it by deleting the pod.",
     )
     UNGUARDED = "Unguarded", "`guard: Required`, and a process without the guard uses the card."
     DRIVER_UNTESTED = (

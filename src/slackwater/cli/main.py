@@ -24,7 +24,7 @@ def _parser(reports: bool) -> argparse.ArgumentParser:
     programs = parser.add_subparsers(dest="program", required=True, metavar="COMMAND")
 
     if reports:
-        _add_logs(programs)
+        _add_inspections(programs)
         _add_reports(programs)
 
     operator = programs.add_parser("operator", parents=[shared], help="run the operator")
@@ -32,20 +32,27 @@ def _parser(reports: bool) -> argparse.ArgumentParser:
         "--image", help="Slackwater's image, for restore pods (default: the operator's own)"
     )
 
+    operator.add_argument(
+        "--webhook-port", type=int, help="serve the webhook that injects the GPU guard (default: do not)"
+    )
+
     agent = programs.add_parser("agent", parents=[shared], help="run a node's agent, inside its DaemonSet")
     agent.add_argument("--node", required=True, help="the name of this node")
     return parser
 
 
-def _add_logs(programs: _Commands) -> None:
+def _add_inspections(programs: _Commands) -> None:
+    from slackwater.cli import doctor
     from slackwater.cli.logs import command
 
     does = "a flash job's output, across all of its pods"
     command.add_arguments(programs.add_parser("logs", help=f"show {does}", description=f"Show {does}."))
+    does = "what each node has proved that it can do, and how to mend the rest"
+    doctor.add_arguments(programs.add_parser("doctor", help=f"show {does}", description=f"Show {does}."))
 
 
 def _add_reports(programs: _Commands) -> None:
-    from slackwater.cli import assess, output, simulate_cluster, simulate_sizing
+    from slackwater.cli import assess, output, simulate_cluster, simulate_gpu, simulate_sizing
 
     def add(commands: _Commands, name: str, module: ModuleType, does: str) -> None:
         parser = commands.add_parser(name, help=does, description=f"{does[0].upper()}{does[1:]}.")
@@ -58,6 +65,7 @@ def _add_reports(programs: _Commands) -> None:
     simulations = simulate.add_subparsers(required=True, metavar="SIMULATION")
     add(simulations, "sizing", simulate_sizing, "score Slackwater's requests beside VPA's and KRR's")
     add(simulations, "cluster", simulate_cluster, "pack a trace onto nodes, with batch work waiting")
+    add(simulations, "gpu-lending", simulate_gpu, "score GPU memory lent against take-backs")
 
 
 def main() -> int:
@@ -94,7 +102,7 @@ def _serve(options: argparse.Namespace) -> int:
             own_pod = os.environ.get("POD_UID")
             if not (options.image or own_pod):
                 raise StartupError("outside its Deployment the operator needs --image")
-            asyncio.run(operator.run(credentials, options.image, own_pod, options.port))
+            asyncio.run(operator.run(credentials, options.image, own_pod, options.port, options.webhook_port))
     except StartupError as error:
         print(f"slackwater: {error}", file=sys.stderr)
         return 1

@@ -95,6 +95,8 @@ class Container:
     # Where it mounts volumes that end with the pod.
     scratch_mounts: tuple[str, ...] = ()
     has_stop_hook: bool = False
+    # Its spec mounts the GPU guard. Only the agent can tell whether its processes have loaded it.
+    guard_injected: bool = False
     image: str = ""
     image_id: str = ""
     id: str = ""

@@ -4,20 +4,22 @@ import copy
 import math
 
 from slackwater.api.base import Json
-from slackwater.api.config import ConfigSpec
+from slackwater.api.config import CdiSettings, ConfigSpec
 from slackwater.api.flashjob import Capacity, FlashJobSpec, FlashJobStatus, SavedImage
 from slackwater.api.names import API_VERSION, FLASH_JOB_LABEL, HOST_LABEL, NVIDIA_GPU, Resource
 from slackwater.api.quantities import format_amount, parse_amount, parse_duration
+from slackwater.decide import guard_mounts
 from slackwater.decide.cluster import Amounts, Meta, Taint
 
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+LOAN_VARIABLE = "SLACKWATER_GPU_LOAN"
 PLACEHOLDER_VOLUME = "slackwater-placeholder"
 SAVED_VOLUME = "slackwater-checkpoint"
 PLACEHOLDER_DIRECTORY = "/.slackwater"
 RECEIVING_DIRECTORY = "/.slackwater-saved"
 _DEFAULT_GRACE_SECONDS = 30
 _PLACEHOLDER = f"{PLACEHOLDER_DIRECTORY}/placeholder"
-_PLACEHOLDER_IN_IMAGE = "/usr/local/libexec/slackwater/placeholder"
+_LONGEST_ANNOTATION_NAME = 63
 
 
 def needs(spec: FlashJobSpec) -> dict[Resource, int]:
@@ -63,9 +65,14 @@ def build_pod(
     template = copy.deepcopy(spec.template)
     pod, metadata = template["spec"], template.get("metadata", {})
     main = pod["containers"][0]
+    annotations = {"kubectl.kubernetes.io/default-container": main["name"]} | metadata.get("annotations", {})
     pod["restartPolicy"] = "Never"
-    if status.run and status.run.loan:
-        main["env"] = [*(main.get("env") or ()), {"name": VISIBLE_DEVICES, "value": status.run.loan.card}]
+    if loan := status.run and status.run.loan:
+        _append(main, "env", {"name": LOAN_VARIABLE, "value": str(loan.memory)})
+        # With CDI too, since an image's own value is often "all".
+        _append(main, "env", {"name": VISIBLE_DEVICES, "value": loan.card})
+        if settings.gpu.cdi:
+            annotations |= _cdi_request(settings.gpu.cdi, main["name"], loan.card)
         _reserve_host_memory(main, loan_size(spec))
         pod["tolerations"] = tolerations(spec)
         if settings.gpu.runtime_class_name:
@@ -79,6 +86,8 @@ def build_pod(
         _add_directory(pod, terms.directory, is_saved=status.image is not None)
     elif status.image and spec.checkpoint.transparent:
         _wait_for_restore(pod, status.image.container_image)
+    if loan and not guard_mounts.obstacle(main):
+        _add_guard(pod, own_image, has_installer=spec.checkpoint.saves)
     if status.node_name:
         _require(pod, "matchFields", "metadata.name", [status.node_name])
     elif status.image:
@@ -99,8 +108,7 @@ def build_pod(
             "name": status.pod_name,
             "namespace": job.namespace,
             "labels": metadata.get("labels", {}) | {FLASH_JOB_LABEL: job.name},
-            "annotations": {"kubectl.kubernetes.io/default-container": main["name"]}
-            | metadata.get("annotations", {}),
+            "annotations": annotations,
             "ownerReferences": [owner],
         },
         "spec": pod,
@@ -149,20 +157,43 @@ def _borrow(container: Json, least_requests: Amounts | None) -> None:
     _set_resources(container, requests, limits)
 
 
+def _cdi_request(cdi: CdiSettings, container: str, card: str) -> Json:
+    """NVIDIA's runtime takes any name after the prefix, and its NRI plugin only this one."""
+    name = f"container.{container}"[:_LONGEST_ANNOTATION_NAME].rstrip("-")
+    return {cdi.annotation_prefix + name: f"{cdi.kind}={card}"}
+
+
+def _add_installer(pod: Json, own_image: str) -> Json:
+    """Slackwater's one init container in a job's pod."""
+    main = pod["containers"][0]
+    installer = {
+        "name": PLACEHOLDER_VOLUME,
+        "image": own_image,
+        "imagePullPolicy": "IfNotPresent",
+        "command": [guard_mounts.PLACEHOLDER_IN_IMAGE],
+        # The job's own, so that the pod keeps its QoS class and passes the same admission.
+        **{key: main[key] for key in ("resources", "securityContext") if key in main},
+    }
+    pod["initContainers"] = [installer, *(pod.get("initContainers") or ())]
+    return installer
+
+
+def _add_guard(pod: Json, own_image: str, *, has_installer: bool) -> None:
+    """Its volume is saved like any emptyDir, so after an upgrade a job gets back the library that it maps."""
+    installer = pod["initContainers"][0] if has_installer else _add_installer(pod, own_image)
+    installer["command"] += guard_mounts.INSTALL_ARGUMENTS
+    _append(installer, "volumeMounts", guard_mounts.guard_mount())
+    _append(pod, "volumes", guard_mounts.guard_volume())
+    guard_mounts.load_guard(pod["containers"][0])
+
+
 def _add_placeholder(pod: Json, own_image: str, checkpoint_deadline: float) -> None:
     """Its preStop hook gives the agent the pod's grace to save the job in."""
     main, mount = pod["containers"][0], {"name": PLACEHOLDER_VOLUME, "mountPath": PLACEHOLDER_DIRECTORY}
     _append(pod, "volumes", {"name": PLACEHOLDER_VOLUME, "emptyDir": {}})
-    install = {
-        "name": PLACEHOLDER_VOLUME,
-        "image": own_image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": [_PLACEHOLDER_IN_IMAGE, "install", _PLACEHOLDER],
-        "volumeMounts": [mount],
-        # The job's own, so that the pod keeps its QoS class and passes the same admission.
-        **{key: main[key] for key in ("resources", "securityContext") if key in main},
-    }
-    pod["initContainers"] = [install, *(pod.get("initContainers") or ())]
+    installer = _add_installer(pod, own_image)
+    installer["command"] += ["install", _PLACEHOLDER]
+    _append(installer, "volumeMounts", mount)
     _append(main, "volumeMounts", mount | {"readOnly": True})
     main["lifecycle"] = (main.get("lifecycle") or {}) | {
         "preStop": {"exec": {"command": [_PLACEHOLDER, "hold"]}}

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 from slackwater.api.base import Json
 from slackwater.api.config import ConfigSpec
-from slackwater.api.flashjob import Capacity, FlashJobSpec, FlashJobStatus, SavedImage
-from slackwater.api.names import Resource
+from slackwater.api.flashjob import Capacity, FlashJobSpec, FlashJobStatus, Run, SavedImage
+from slackwater.api.ledger import Loan
+from slackwater.api.names import GUARD_DIRECTORY, GUARD_VOLUME, Resource
 from slackwater.api.quantities import parse_amount
 from slackwater.decide.cluster import Meta
 from slackwater.decide.flash_pod import (
+    LOAN_VARIABLE,
     PLACEHOLDER_DIRECTORY,
     PLACEHOLDER_VOLUME,
     SAVED_VOLUME,
@@ -18,6 +20,8 @@ from slackwater.decide.flash_pod import (
     stated,
     tolerations,
 )
+
+_RESERVED_DIRECTORIES = (PLACEHOLDER_DIRECTORY, GUARD_DIRECTORY)
 
 
 def template_problem(spec: FlashJobSpec) -> str:
@@ -37,6 +41,9 @@ def _problems(spec: FlashJobSpec) -> Iterator[str]:
         yield f"{where}.nodeSelector must map labels to values"
     if pod.get("resources"):
         yield f"{where}.resources is not supported; set resources on the containers"
+    for key in spec.template.get("metadata", {}).get("annotations", {}):
+        if "cdi.k8s.io/" in key:
+            yield f"spec.template.metadata.annotations may not set {key[:80]!r}; ask for a loan with spec.gpu"
     for field in ("hostPID", "hostIPC", "shareProcessNamespace"):
         if (transparent if field == "hostIPC" else saves) and pod.get(field):
             yield f"{where}.{field} cannot be checkpointed"
@@ -49,9 +56,10 @@ def _problems(spec: FlashJobSpec) -> Iterator[str]:
     # A field of the wrong form must fail now, not when the job resumes.
     tolerations(spec)
     saved = SavedImage(id="any", node_name="", container_image="", work_seconds=0)
-    build_pod(Meta(""), spec, FlashJobStatus(node_name="any", image=saved), ConfigSpec(), "")
+    run = Run(loan=Loan(node_name="any", card="", owner_container_id="", memory=0) if spec.gpu else None)
+    build_pod(Meta(""), spec, FlashJobStatus(node_name="any", image=saved, run=run), ConfigSpec(), "")
     for volume in pod.get("volumes") or ():
-        if volume["name"] == PLACEHOLDER_VOLUME or (
+        if volume["name"] in (PLACEHOLDER_VOLUME, GUARD_VOLUME) or (
             spec.checkpoint.signal_terms and volume["name"] == SAVED_VOLUME
         ):
             yield f"{where}.volumes: the name {volume['name']} is reserved"
@@ -62,8 +70,9 @@ def _problems(spec: FlashJobSpec) -> Iterator[str]:
 def _signal_problems(main: Json, directory: str, where: str) -> Iterator[str]:
     if (main.get("lifecycle") or {}).get("preStop"):
         yield f"{where}.lifecycle.preStop is taken in Signal mode; do that work on the signal"
-    if f"{directory}/".startswith(f"{PLACEHOLDER_DIRECTORY}/"):
-        yield f"spec.checkpoint.directory: {PLACEHOLDER_DIRECTORY} is reserved"
+    for reserved in _RESERVED_DIRECTORIES:
+        if f"{directory}/".startswith(f"{reserved}/"):
+            yield f"spec.checkpoint.directory: {reserved} is reserved"
     if any(
         mount["mountPath"].startswith(f"{directory}/") and mount["mountPath"].rstrip("/") != directory
         for mount in main.get("volumeMounts") or ()
@@ -81,10 +90,14 @@ def _container_problems(container: Json, spec: FlashJobSpec, *, is_init: bool) -
     added = ((container.get("securityContext") or {}).get("capabilities") or {}).get("add") or ()
     if spec.checkpoint.saves and not is_init and {"SYS_PTRACE", "CAP_SYS_PTRACE"} & set(added):
         yield "securityContext.capabilities: a container with SYS_PTRACE could take over its own restore"
-    if any(variable["name"] == VISIBLE_DEVICES for variable in container.get("env") or ()):
-        yield f"env may not set {VISIBLE_DEVICES}; ask for a loan with spec.gpu"
-    if any(mount["mountPath"] == PLACEHOLDER_DIRECTORY for mount in container.get("volumeMounts") or ()):
-        yield f"volumeMounts: {PLACEHOLDER_DIRECTORY} is reserved"
+    for variable in container.get("env") or ():
+        if variable["name"] in (VISIBLE_DEVICES, LOAN_VARIABLE):
+            yield f"env may not set {variable['name']}; ask for a loan with spec.gpu"
+    for mount in container.get("volumeMounts") or ():
+        if mount["mountPath"] in _RESERVED_DIRECTORIES:
+            yield f"volumeMounts: {mount['mountPath']} is reserved"
+        if mount.get("name") == GUARD_VOLUME:
+            yield f"volumeMounts: the name {GUARD_VOLUME} is reserved"
     for part in ("requests", "limits"):
         for name, quantity in stated(container, part).items():
             try:

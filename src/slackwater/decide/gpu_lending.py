@@ -43,9 +43,15 @@ def gpu_lenders(pod: Pod, terms: Terms | None, snapshot: Snapshot) -> list[GpuLe
 def _lender(pod: Pod, container: Container, terms: Terms, snapshot: Snapshot) -> GpuLender:
     if terms.excludes(container.name, GPU_MEMORY):
         return GpuLender(pod, container, terms, None, {}, Offer(0, Reason.EXCLUDED))
-    if terms.guard == Guard.REQUIRED:
+    guard_required = terms.guard == Guard.REQUIRED
+    if guard_required and not container.guard_injected:
         return GpuLender(pod, container, terms, None, {}, Offer(0, Reason.GUARD_UNAVAILABLE))
-    granted = GpuTerms(relend_after_seconds=terms.relend_after, max_stall_seconds=terms.max_stall)
+    granted = GpuTerms(
+        relend_after_seconds=terms.relend_after,
+        max_stall_seconds=terms.max_stall,
+        guard_required=guard_required,
+        forecast=not terms.relend_after_stated,
+    )
     report = snapshot.fresh_report(pod.node)
     if report is None or container.name not in report.usage.get(pod.uid, ()):
         silent = snapshot.report(pod.node)

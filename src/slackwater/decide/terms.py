@@ -67,12 +67,14 @@ def spec_of(policy: Policy) -> PolicySpec:
 
 
 def selects(policy: Policy, pod: Pod) -> bool:
+    return bool(pod.node) and not pod.ended and would_select(policy, pod)
+
+
+def would_select(policy: Policy, pod: Pod) -> bool:
     """Borrowers and flash jobs are never owners, and a static pod belongs to its kubelet."""
     if policy.meta.deleting or policy.meta.namespace != pod.meta.namespace:
         return False
     if pod.is_borrower or FLASH_JOB_LABEL in pod.meta.labels or pod.static:
-        return False
-    if not pod.node or pod.ended:
         return False
     selector = spec_of(policy).selector
     return selector is None or selector.matches(pod.meta.labels)

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from slackwater.api.base import Json, describe_invalid
 from slackwater.api.crds import HISTORY, Kind
 from slackwater.api.history import FORMAT_VERSION
-from slackwater.api.names import Resource
+from slackwater.api.names import GUARD_DIRECTORY, GUARD_VOLUME, Resource
 from slackwater.api.quantities import LARGEST_AMOUNT, parse_amount
 from slackwater.decide.cluster import (
     Amounts,
@@ -129,6 +129,11 @@ def _container(spec: Json, role: Role, status: Json, scratch_volumes: set[str]) 
             m["mountPath"] for m in spec.get("volumeMounts", ()) if m["name"] in scratch_volumes
         ),
         has_stop_hook="preStop" in spec.get("lifecycle", ()),
+        guard_injected=GUARD_VOLUME in scratch_volumes
+        and any(
+            (m["name"], m["mountPath"]) == (GUARD_VOLUME, GUARD_DIRECTORY)
+            for m in spec.get("volumeMounts", ())
+        ),
         image=spec.get("image", ""),
         image_id=status.get("imageID", ""),
         id=status.get("containerID", "").rpartition("/")[2],

@@ -11,11 +11,13 @@ from slackwater.kube.serve import Health, serve, woken
 from slackwater.kube.watch import follow, resync
 from slackwater.operator import metrics
 from slackwater.operator.backfill import Backfill
+from slackwater.operator.certificate import Certificates
 from slackwater.operator.events import Events
 from slackwater.operator.executor import Executor
 from slackwater.operator.handlers import run_kopf
 from slackwater.operator.logs import prune_logs
 from slackwater.operator.view import View
+from slackwater.operator.webhook import Webhook
 from slackwater.operator.writes import Writes
 
 log = logging.getLogger(__name__)
@@ -27,12 +29,20 @@ _SHORTEST_REST_SECONDS = 0.1
 _RESYNC_SECONDS = 30
 
 
-async def run(credentials: Credentials, image: str | None, own_pod_uid: str | None, port: int) -> None:
+async def run(
+    credentials: Credentials,
+    image: str | None,
+    own_pod_uid: str | None,
+    port: int,
+    webhook_port: int | None = None,
+) -> None:
     view, health = View(), Health()
+    own_image: str | None = None
     async with connect(credentials, "slackwater-operator") as client:
         events, backfill = Events(client), Backfill(view.histories)
 
         async def decide_and_act() -> None:
+            nonlocal own_image
             while not (view.whole and (own_image := image or _image_of(own_pod_uid, view))):
                 health.turned(ready=False)
                 await woken(view.changed, _IDLE_PASS_SECONDS)
@@ -59,7 +69,13 @@ async def run(credentials: Credentials, image: str | None, own_pod_uid: str | No
             *(follow(client, source) for source in view.followed),
             *(resync(client, source, _RESYNC_SECONDS) for source in view.fed_by_kopf.values()),
         ]
-        await serve(health, port, loops)
+        if webhook_port is None:
+            await serve(health, port, loops)
+            return
+        certificates = Certificates(client, time.time())
+        loops += [follow(client, certificates.source), certificates.keep_published()]
+        async with Webhook(client, view, lambda: own_image).listening(certificates.listening, webhook_port):
+            await serve(health, port, loops)
 
 
 def _image_of(pod_uid: str | None, view: View) -> str | None:

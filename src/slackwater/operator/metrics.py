@@ -35,6 +35,7 @@ EVENTS = Counter(
 FAILED_WRITES = Counter(
     "slackwater_failed_writes", "Writes to the API server that failed, conflicts aside.", ["action"]
 )
+ADMISSIONS = Counter("slackwater_admissions", "The webhook's answers about pods with GPUs.", ["outcome"])
 PASS_SECONDS = Histogram("slackwater_pass_seconds", "The time that one snapshot, decision and action took.")
 
 

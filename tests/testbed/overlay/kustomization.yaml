@@ -5,6 +5,7 @@ resources:
   - volume.yaml
 components:
   - ../../../manifests/components/gpu
+  - ../../../manifests/components/cdi
   - ../../../manifests/components/shared-volume
 patches:
   - patch: |

@@ -21,9 +21,12 @@ from slackwater.api.names import Resource
 from slackwater.api.quantities import describe_amount
 from slackwater.decide.cluster import Pod
 from slackwater.decide.flash_pod import PLACEHOLDER_DIRECTORY
+from slackwater.decide.guard_mounts import PRELOAD_FILE
 
 CRIU_WORKER = "slackwater.agent.checkpoint.criu"
 DIRECTORY_WORKER = "slackwater.agent.checkpoint.directory"
+# Each new pod has its own placeholder, and the file is saved with the rest of the guard's volume.
+_NOT_SAVED = (PLACEHOLDER_DIRECTORY, PRELOAD_FILE)
 
 
 class Drafts:
@@ -72,7 +75,7 @@ class Drafts:
             await self._parking.move_off(job, loan)
         arguments = arguments | {
             "pids": sorted(job.main_pids()),
-            "scratch_mounts": [path for path in pod.main.scratch_mounts if path != PLACEHOLDER_DIRECTORY],
+            "scratch_mounts": [path for path in pod.main.scratch_mounts if path not in _NOT_SAVED],
             "logs": self._images.logs(job.uid),
             "leave_running": not last,
         }
