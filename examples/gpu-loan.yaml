@@ -1,4 +1,5 @@
 # A flash job on the idle memory of another pod's card. Put your own images and commands in both.
+# The policy comes first, because a pod gets the GPU guard when it is created.
 apiVersion: slackwater.dev/v1alpha1
 kind: ReclamationPolicy
 metadata:
@@ -10,7 +11,7 @@ spec:
   lend:
     resources: [gpuMemory]
     gpu:
-      guard: BestEffort  # the owner can run out of memory if it jumps by more than the headroom
+      maxStall: 30s  # the longest that one of the notebook's allocations waits for borrowers to leave
 ---
 apiVersion: v1
 kind: Pod

@@ -13,8 +13,8 @@ _LIBRARY = f"{GUARD_DIRECTORY}/guard.so"
 
 
 def guard_volume() -> Json:
-    """In memory, because the cluster autoscaler does not move a pod that has an emptyDir on disk."""
-    return {"name": GUARD_VOLUME, "emptyDir": {"medium": "Memory"}}
+    """Not in memory: the agent knows it for the pod's own by its place on the node's disk."""
+    return {"name": GUARD_VOLUME, "emptyDir": {}}
 
 
 def guard_mount() -> Json:
