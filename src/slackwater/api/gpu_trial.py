@@ -16,10 +16,9 @@ class TrialState(StrEnum):
 class Check(StrEnum):
     """In the order in which they run."""
 
-    NVML = "NVML"
-    ALLOCATE = "Allocate"
-    ACCOUNTING = "Accounting"
+    CONTEXT = "Context"
     GUARD = "Guard"
+    ALLOCATE = "Allocate"
     CHECKPOINT = "Checkpoint"
     RESTORE = "Restore"
     DATA = "Data"
