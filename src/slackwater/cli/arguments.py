@@ -12,7 +12,7 @@ from slackwater.api.quantities import parse_duration
 from slackwater.cli.console import notice
 
 if TYPE_CHECKING:
-    from slackwater.simulate.trace import Trace
+    from slackwater.simulate.trace import GpuTrace, Trace
 
 _EXAMPLE = "No trace was given, so this is a generated example. Its figures describe no real cluster."
 
@@ -41,15 +41,33 @@ def _trace_path(text: str) -> Path:
     return Path("/dev/stdin" if text == "-" else text)
 
 
-def add_trace(parser: argparse.ArgumentParser) -> None:
+def add_trace(parser: argparse.ArgumentParser, holding: str = "a usage CSV or a Bitbrains file") -> None:
     parser.add_argument(
         "trace",
         nargs="?",
         type=_trace_path,
         metavar="TRACE",
-        help="a usage CSV or a Bitbrains file, plain or gzipped; a directory of them; or - for standard input"
+        help=f"{holding}, plain or gzipped; a directory of them; or - for standard input"
         " (default: a generated example)",
     )
+
+
+def add_cluster(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--context", metavar="NAME", help="the kubeconfig's context (default: the current)")
+    parser.add_argument("--kubeconfig", metavar="FILE", help="(default: $KUBECONFIG, or ~/.kube/config)")
+
+
+def add_strategy(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--strategy",
+        type=strategy,
+        default=Strategy.BALANCED,
+        help="Conservative, Balanced (the default) or Aggressive",
+    )
+
+
+def add_decisions(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument("--decisions", type=output_file, metavar="OUT.csv", help=f"also write {what}")
 
 
 def add_warmup(parser: argparse.ArgumentParser) -> None:
@@ -76,7 +94,7 @@ def load_trace(options: argparse.Namespace, progress: Callable[[str, int, int], 
     return trace
 
 
-def remarks_on_trace(options: argparse.Namespace, trace: "Trace") -> list[str]:
+def remarks_on_trace(options: argparse.Namespace, trace: "Trace | GpuTrace") -> list[str]:
     """What a reader has to know about the input. `load_trace` says it at once, and a report repeats it."""
     from slackwater.simulate.render.figures import counted
 
@@ -85,6 +103,16 @@ def remarks_on_trace(options: argparse.Namespace, trace: "Trace") -> list[str]:
         causes = ", ".join(f"{cause}: {count:,}" for cause, count in skipped.items())
         remarks.append(f"Skipped {counted(sum(skipped.values()), 'row')} ({causes}).")
     return remarks
+
+
+def source_of_trace(options: argparse.Namespace, trace: "Trace | GpuTrace") -> dict[str, object]:
+    """The same for programs."""
+    return {
+        # A file's name need not be UTF-8, and JSON has to be.
+        "path": options.trace and os.fsencode(options.trace).decode(errors="replace"),
+        "generated": options.trace is None,
+        "skipped_rows": dict(trace.skipped),
+    }
 
 
 def check_writable(path: Path) -> None:

@@ -36,9 +36,7 @@ def run(command: Command, options: argparse.Namespace) -> int:
     try:
         _report(command, options)
     except BrokenPipeError:
-        # Python flushes once more as it exits, and would complain then.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return reader_has_left()
     except InputError as error:
         notice(visible(str(error)))
         return 1
@@ -47,6 +45,13 @@ def run(command: Command, options: argparse.Namespace) -> int:
         notice(visible(f"{error.filename}: {cause}" if error.filename else cause))
         return 1
     return 0
+
+
+def reader_has_left() -> int:
+    """Gives the exit code for a closed pipe."""
+    # Python flushes once more as it exits, and would complain then.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 128 + signal.SIGPIPE
 
 
 def _report(command: Command, options: argparse.Namespace) -> None:
@@ -60,7 +65,7 @@ def _report(command: Command, options: argparse.Namespace) -> None:
         if options.html:
             _write_page(report, options.html)
     finally:
-        _print(report, options.json)
+        show(report, options.json)
 
 
 def _write_page(report: "Report", path: Path) -> None:
@@ -73,7 +78,7 @@ def _write_page(report: "Report", path: Path) -> None:
     notice(f"wrote {path}")
 
 
-def _print(report: "Report", for_programs: bool) -> None:
+def show(report: "Report", for_programs: bool) -> None:
     from slackwater.simulate.render.text import as_json, as_text
 
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -1,10 +1,8 @@
 """`slackwater simulate sizing`."""
 
 import argparse
-import os
 from typing import TYPE_CHECKING
 
-from slackwater.api.policy import Strategy
 from slackwater.cli import arguments
 from slackwater.cli.console import Progress
 
@@ -14,19 +12,9 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_trace(parser)
-    parser.add_argument(
-        "--strategy",
-        type=arguments.strategy,
-        default=Strategy.BALANCED,
-        help="Conservative, Balanced (the default) or Aggressive",
-    )
+    arguments.add_strategy(parser)
     arguments.add_warmup(parser)
-    parser.add_argument(
-        "--decisions",
-        type=arguments.output_file,
-        metavar="OUT.csv",
-        help="also write the requests that Slackwater decided on",
-    )
+    arguments.add_decisions(parser, "the requests that Slackwater decided on")
 
 
 def run(options: argparse.Namespace) -> "Report":
@@ -41,10 +29,5 @@ def run(options: argparse.Namespace) -> "Report":
     comparison = compare(trace, options.strategy, options.warmup, progress)
     if options.decisions:
         write_decisions(options.decisions, trace.workloads, [o.decisions for o in comparison.outcomes])
-    source = {
-        # A file's name need not be UTF-8, and JSON has to be.
-        "path": options.trace and os.fsencode(options.trace).decode(errors="replace"),
-        "generated": options.trace is None,
-        "skipped_rows": dict(trace.skipped),
-    }
+    source = arguments.source_of_trace(options, trace)
     return sizing_report(comparison, arguments.remarks_on_trace(options, trace), source)

@@ -12,7 +12,7 @@ from slackwater.decide.strategies import MARGINS
 _WINDOW_SECONDS = (900, 3600, 3 * 3600)
 # An owner whose use is moving, as when it swaps models, is the likeliest to pass its peak.
 _SWING_SECONDS = 300
-_SHARE_OF_SWING = 0.4
+_SHARE_OF_SWING = 0.25
 
 
 @dataclass(frozen=True, slots=True)

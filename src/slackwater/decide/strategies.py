@@ -20,8 +20,8 @@ class Margins:
 
 MARGINS = {
     Strategy.CONSERVATIVE: Margins(2.0, 1.5, 0.25, 0.25, 6 * 3600, 0.10),
-    Strategy.BALANCED: Margins(1.0, 1.3, 0.10, 0.15, 3600, 0.04),
-    Strategy.AGGRESSIVE: Margins(0.6, 1.15, 0.05, 0.10, 300, 0.01),
+    Strategy.BALANCED: Margins(1.0, 1.3, 0.10, 0.15, 3600, 0.02),
+    Strategy.AGGRESSIVE: Margins(0.6, 1.15, 0.05, 0.10, 300, 0),
 }
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from slackwater.api.names import Resource
 from slackwater.api.quantities import GIB, MIB
-from slackwater.simulate.trace import Floats, Workload
+from slackwater.simulate.trace import CardUse, Floats, Workload
 
 DAY = 86400
 # Every strategy gets this long to learn before its decisions count.
@@ -105,7 +105,7 @@ def score(total: Tally, step: float | None) -> Score:
     )
 
 
-def typical_step(workloads: Iterable[Workload]) -> float | None:
+def typical_step(workloads: Iterable[Workload | CardUse]) -> float | None:
     """The median time between two samples of a workload, or None if none has two."""
     steps = np.concatenate([np.empty(0), *(np.diff(workload.time) for workload in workloads)])
     return float(np.median(steps, overwrite_input=True)) if steps.size else None

@@ -35,3 +35,19 @@ class Trace:
     workloads: tuple[Workload, ...]
     # How many rows were left out, by cause.
     skipped: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class CardUse:
+    """What one card's owner used. The arrays are as in a Workload."""
+
+    name: str
+    time: Floats
+    used: Floats
+
+
+@dataclass(frozen=True)
+class GpuTrace:
+    # Sorted by name.
+    cards: tuple[CardUse, ...]
+    skipped: Mapping[str, int]

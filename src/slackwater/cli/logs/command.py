@@ -1,12 +1,13 @@
 """Its arguments and exit codes. The rest is imported only on use, so that help is quick."""
 
 import argparse
-import os
 import re
 import signal
 import sys
 
+from slackwater.cli.arguments import add_cluster
 from slackwater.cli.console import notice
+from slackwater.cli.output import reader_has_left
 
 _KIND = re.compile(r"(flashjobs?|fj)(\.slackwater\.dev)?/", re.IGNORECASE)
 _NAME = re.compile(r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?")
@@ -23,8 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tail", type=_lines, metavar="N", help="begin with the last N lines (default: all)")
     parser.add_argument("--timestamps", action="store_true", help="begin each line with its time, in UTC")
     parser.add_argument("-n", "--namespace", type=_name, help="the job's namespace (default: the context's)")
-    parser.add_argument("--context", metavar="NAME", help="the kubeconfig's context (default: the current)")
-    parser.add_argument("--kubeconfig", metavar="FILE", help="(default: $KUBECONFIG, or ~/.kube/config)")
+    add_cluster(parser)
     parser.set_defaults(run=run)
 
 
@@ -34,9 +34,7 @@ def run(options: argparse.Namespace) -> int:
     try:
         _show(options)
     except BrokenPipeError:
-        # Python flushes once more as it exits, and would complain then.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+        return reader_has_left()
     except (LogError, StartupError, OSError) as error:
         notice(str(error))
         return 1

@@ -30,9 +30,10 @@ BITBRAINS: Format = {
     "Memory capacity provisioned [KB]": BYTES,
     "Memory usage [KB]": BYTES,
 }
+GPU_USED = "gpu_memory_used"
+GPU_USAGE: Format = {TIME: None, WORKLOAD: None, GPU_USED: BYTES}
 
 _SEPARATORS = ",;\t|"
-_EXPECTED = ",".join(name for name in USAGE if name != RUN_STARTED)
 _UNIT = re.compile(
     r"[(\[]([^()\[\]]*)[)\]]$|[_ ](cores|millicores|bytes|[kmg]i?b|seconds|ms)$", re.IGNORECASE
 )
@@ -64,20 +65,19 @@ class Header:
         return [_key(cell) for cell in _trim(cells)] == [_key(cell) for cell in self.cells]
 
 
-def find_header(lines: Sequence[str]) -> Header:
+def find_header(lines: Sequence[str], formats: Sequence[Format]) -> Header:
     """Takes the first line that has every column, and else says what the nearest miss lacks."""
     lines = lines[: limits.MOST_TITLE_LINES + 1]
+    expected = ",".join(name for name in formats[0] if name != RUN_STARTED)
     if not tidy("".join(lines)):
-        raise FileError(
-            f"it is empty, or starts with blank lines alone; start it with the header {_EXPECTED}"
-        )
+        raise FileError(f"it is empty, or starts with blank lines alone; start it with the header {expected}")
     declared = re.match(r'"?sep=([^\w"])', tidy(lines[0]), re.IGNORECASE)
     nearest = None
     for number, line in enumerate(lines, 1):
         for separator in _SEPARATORS + (declared[1] if declared else ""):
             cells = _trim(_split(line, separator))
             tabs = separator != "\t" and f"{separator}\t" in line
-            for format_ in USAGE, BITBRAINS:
+            for format_ in formats:
                 places = _places(cells, format_)
                 header = Header(number, separator, tabs, cells, format_, places, lines[: number - 1])
                 if not _missing(header):
@@ -90,7 +90,7 @@ def find_header(lines: Sequence[str]) -> Header:
             "add or rename columns",
             nearest.line,
         )
-    raise FileError(f"{show(lines[0])} is not a trace's header; start the file with {_EXPECTED}", 1)
+    raise FileError(f"{show(lines[0])} is not a trace's header; start the file with {expected}", 1)
 
 
 def _split(line: str, separator: str) -> list[str]:

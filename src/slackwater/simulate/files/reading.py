@@ -2,18 +2,30 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import chain
 from pathlib import Path
 
+from slackwater.api.names import Resource
 from slackwater.simulate.files.columns import AmountColumn, Column, TimeColumn, date_order, decimal_mark
 from slackwater.simulate.files.formulas import guard
-from slackwater.simulate.files.header import BITBRAINS, TIME, WORKLOAD, Header, find_header
+from slackwater.simulate.files.header import (
+    BITBRAINS,
+    GPU_USAGE,
+    GPU_USED,
+    RUN_STARTED,
+    TIME,
+    USAGE,
+    WORKLOAD,
+    Format,
+    Header,
+    find_header,
+)
 from slackwater.simulate.files.rows import split_rows
 from slackwater.simulate.files.samples import Flags, Samples
 from slackwater.simulate.files.source import Block, Intake, read_blocks
 from slackwater.simulate.files.text import FileError
-from slackwater.simulate.trace import Floats, InputError, Trace
+from slackwater.simulate.trace import CardUse, Floats, GpuTrace, InputError, Trace, Workload
 
 _TRACE_FILE = re.compile(r"(?!\.|readme|licen[cs]e).*\.(csv|tsv|txt|gz)", re.IGNORECASE)
 _SUFFIXES = re.compile(r"(?<=.)(\.[a-z]+)?(\.gz)?$", re.IGNORECASE)
@@ -21,6 +33,30 @@ _SUFFIXES = re.compile(r"(?<=.)(\.[a-z]+)?(\.gz)?$", re.IGNORECASE)
 
 def read_trace(path: Path, progress: Callable[[str, int, int], None] | None = None) -> Trace:
     """Raises InputError for whatever is wrong with the content, and OSError if it cannot be reached."""
+    samples = _read(path, (USAGE, BITBRAINS), progress)
+    workloads = tuple(
+        Workload(
+            name,
+            columns[TIME],
+            request={resource: columns[f"{resource}_request"] for resource in Resource},
+            usage={resource: columns[f"{resource}_usage"] for resource in Resource},
+            run_started=columns.get(RUN_STARTED),
+        )
+        for name, columns in samples.by_workload(path).items()
+    )
+    return Trace(workloads, samples.skipped)
+
+
+def read_gpu_trace(path: Path, progress: Callable[[str, int, int], None] | None = None) -> GpuTrace:
+    """Raises as `read_trace` does."""
+    samples = _read(path, (GPU_USAGE,), progress)
+    cards = tuple(
+        CardUse(name, each[TIME], each[GPU_USED]) for name, each in samples.by_workload(path).items()
+    )
+    return GpuTrace(cards, samples.skipped)
+
+
+def _read(path: Path, formats: Sequence[Format], progress: Callable[[str, int, int], None] | None) -> Samples:
     files = _files_in(path) if path.is_dir() else [path]
     # A pipe has no size, and so no progress.
     total = sum(file.stat().st_size for file in files if file.is_file())
@@ -32,10 +68,10 @@ def read_trace(path: Path, progress: Callable[[str, int, int], None] | None = No
     intake, samples = Intake(report), Samples()
     for file in files:
         try:
-            _read_file(file, intake, samples)
+            _read_file(file, formats, intake, samples)
         except FileError as error:
             raise InputError(f"{file}{f', line {error.line}' if error.line else ''}: {error}") from None
-    return samples.trace(path)
+    return samples
 
 
 def is_trace(path: Path) -> bool:
@@ -44,7 +80,8 @@ def is_trace(path: Path) -> bool:
         return False
     try:
         with path.open("rb") as file:
-            find_header(next(read_blocks(file, Intake(lambda _: None)), Block(1, [])).lines)
+            top = next(read_blocks(file, Intake(lambda _: None)), Block(1, []))
+            find_header(top.lines, (USAGE, BITBRAINS, GPU_USAGE))
     except (FileError, OSError):
         return False
     return True
@@ -61,11 +98,11 @@ def _files_in(directory: Path) -> list[Path]:
     return files
 
 
-def _read_file(path: Path, intake: Intake, samples: Samples) -> None:
+def _read_file(path: Path, formats: Sequence[Format], intake: Intake, samples: Samples) -> None:
     with path.open("rb") as file:
         blocks = read_blocks(file, intake)
         top = next(blocks, Block(1, []))
-        header = find_header(top.lines)
+        header = find_header(top.lines, formats)
         columns = _columns(header)
         # The name's bytes are read as a cell's would be, whatever the locale.
         own_name = guard(_SUFFIXES.sub("", os.fsencode(path.name).decode(errors="surrogateescape"), count=1))

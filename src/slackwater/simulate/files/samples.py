@@ -9,12 +9,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from slackwater.api.names import Resource
 from slackwater.simulate.files import limits
 from slackwater.simulate.files.formulas import guard, unguard
 from slackwater.simulate.files.header import RUN_STARTED, TIME
 from slackwater.simulate.files.text import FileError, show, tidy
-from slackwater.simulate.trace import Floats, InputError, Trace, Workload
+from slackwater.simulate.trace import Floats, InputError
 
 Flags = NDArray[np.bool_]
 
@@ -62,10 +61,15 @@ class Samples:
         self._columns.append(columns)
         self._kept.append(kept)
 
-    def trace(self, path: Path) -> Trace:
+    @property
+    def skipped(self) -> dict[str, int]:
+        return dict(+self._skipped)
+
+    def by_workload(self, path: Path) -> dict[str, dict[str, Floats]]:
+        """Each workload's columns, in the order of names and then of time."""
         rows = np.flatnonzero(np.concatenate(self._kept)).astype(np.uint32)
         if not len(rows):
-            causes = ", ".join(f"{count:,} with {cause!r}" for cause, count in (+self._skipped).items())
+            causes = ", ".join(f"{count:,} with {cause!r}" for cause, count in self.skipped.items())
             raise InputError(
                 f"{path}: " + (f"every row was skipped: {causes}" if causes else "there are no rows")
             )
@@ -80,11 +84,11 @@ class Samples:
         self._check_times(columns[TIME], rows)
         bounds = [0, *np.flatnonzero(numbers[1:] != numbers[:-1]) + 1, len(rows)]
         by_number = [unguard(cell) for cell in self._numbers]
-        workloads = [
-            self._workload(by_number[numbers[a]], {name: c[a:b] for name, c in columns.items()}, rows[a:b])
-            for a, b in pairwise(bounds)
-        ]
-        return Trace(tuple(sorted(workloads, key=lambda workload: workload.name)), dict(+self._skipped))
+        spans = {by_number[numbers[a]]: slice(a, b) for a, b in pairwise(bounds)}
+        return {
+            workload: self._checked(workload, {name: c[span] for name, c in columns.items()}, rows[span])
+            for workload, span in sorted(spans.items())
+        }
 
     def _number_each(self, lines: Sequence[int], names: Sequence[str]) -> list[int]:
         numbers = dict.fromkeys(names, _NAMELESS)
@@ -125,7 +129,7 @@ class Samples:
                 "format the column as yyyy-mm-dd hh:mm:ss, and save it again"
             )
 
-    def _workload(self, name: str, columns: dict[str, Floats], rows: NDArray[np.uint32]) -> Workload:
+    def _checked(self, name: str, columns: dict[str, Floats], rows: NDArray[np.uint32]) -> dict[str, Floats]:
         repeats = np.flatnonzero(np.diff(columns[TIME]) == 0) + 1
         if len(repeats):
             self._check_repeats(name, columns, rows, repeats)
@@ -134,7 +138,7 @@ class Samples:
             rows = np.delete(rows, repeats)
         time, started = columns[TIME], columns.get(RUN_STARTED)
         if started is None or np.isnan(started).all():
-            started = None
+            columns.pop(RUN_STARTED, None)
         elif not (in_order := started <= time).all():
             row = in_order.argmin()
             flaw = "empty" if np.isnan(started[row]) else f"{started[row]:.15g}, after the row's own time"
@@ -142,9 +146,7 @@ class Samples:
                 f"{self._where(rows[row])}: {RUN_STARTED} of {show(name)} is {flaw}; "
                 "give the start of its run on all of that workload's rows, or on none"
             )
-        request = {resource: columns[f"{resource}_request"] for resource in Resource}
-        usage = {resource: columns[f"{resource}_usage"] for resource in Resource}
-        return Workload(name, time, request, usage, started)
+        return columns
 
     def _check_repeats(
         self, name: str, columns: dict[str, Floats], rows: NDArray[np.uint32], repeats: NDArray[np.intp]

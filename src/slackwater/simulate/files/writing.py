@@ -12,7 +12,7 @@ import numpy as np
 from slackwater.api.names import Resource
 from slackwater.simulate.files.creating import create
 from slackwater.simulate.files.formulas import guard
-from slackwater.simulate.trace import Floats, Workload
+from slackwater.simulate.trace import CardUse, Floats, Workload
 
 _ROWS_AT_ONCE = 20_000
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
@@ -41,6 +41,16 @@ def write_decisions(
         for resource in Resource:
             columns[f"{resource}_request"].append(request[resource][changed])
     _write_table(path, [w.name for w in workloads], columns)
+
+
+def write_gpu_decisions(path: Path, cards: Sequence[CardUse], loans: Sequence[Floats]) -> None:
+    """Writes each card's first sample, and then those at which its loan changed."""
+    changes = [np.diff(loan, prepend=np.nan) != 0 for loan in loans]
+    columns = {
+        "timestamp": [card.time[changed] for card, changed in zip(cards, changes, strict=True)],
+        "gpu_memory_lent": [loan[changed] for loan, changed in zip(loans, changes, strict=True)],
+    }
+    _write_table(path, [card.name for card in cards], columns)
 
 
 def _write_table(path: Path, names: Sequence[str], columns: Mapping[str, Sequence[Floats]]) -> None:

@@ -1,0 +1,1 @@
+"""`simulate gpu-lending`: what the agent would lend of each card in a trace."""
