@@ -7,7 +7,8 @@ RUN mkdir /built && cd /build && compile="gcc -Os -Wall -Wextra -Werror" \
     && $compile -static -o /built/placeholder placeholder.c \
     && $compile -static -o /built/criu-hook criu_hook.c \
     && $compile -static -o /built/trial-job trial_job.c \
-    && $compile -shared -fPIC -o /built/socket-options.so socket_options.c
+    && $compile -shared -fPIC -o /built/socket-options.so socket_options.c \
+    && sh guard/build.sh /built/guard.so
 
 FROM ${BASE} AS dependencies
 RUN apt-get update \

@@ -8,6 +8,8 @@
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <fcntl.h>
+#include <libgen.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -17,6 +19,8 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "guard/protocol.h"
 
 /* Tells the job from the orphans of `kubectl exec`: only the job is PID 1 of a nested namespace. */
 static bool is_job(pid_t pid)
@@ -82,19 +86,51 @@ static int stand_in(void)
     }
 }
 
-/* An init container copies this program to a volume, since the job's own image does not have it. */
-static int install(const char *destination)
+static int copy_file(const char *origin, const char *destination)
 {
     ssize_t sent = -1;
-    int source = open("/proc/self/exe", O_RDONLY);
-    int copy = open(destination, O_WRONLY | O_CREAT | O_TRUNC, 0755);
-    if (source >= 0 && copy >= 0)
+    int source = open(origin, O_RDONLY);
+    int copy = source < 0 ? -1 : open(destination, O_WRONLY | O_CREAT | O_TRUNC, 0755);
+    if (copy >= 0)
         while ((sent = sendfile(copy, source, NULL, 1 << 20)) > 0) {}
     if (sent < 0 || fchmod(copy, 0755) != 0 || close(copy) != 0) {
-        perror(destination);
+        perror(source < 0 ? origin : destination);
         return 1;
     }
     return 0;
+}
+
+/* An init container copies this program to a volume, since the job's own image does not have it. */
+static int install(const char *destination)
+{
+    return copy_file("/proc/self/exe", destination);
+}
+
+/* A file that an earlier run has filled is left alone: it may be mapped, and the agent may have written it. */
+static int write_once(const char *path, const void *content, ssize_t size)
+{
+    int file = open(path, O_WRONLY | O_CREAT, 0644);
+    if (file < 0 || (lseek(file, 0, SEEK_END) == 0 && write(file, content, size) != size) ||
+        fchmod(file, 0644) != 0 || close(file) != 0) {
+        perror(path);
+        return 1;
+    }
+    return 0;
+}
+
+/* The GPU guard lies next to this program. */
+static int install_guard(const char *directory)
+{
+    static const char preload[] = "/.slackwater-guard/guard.so\n";
+    char program[PATH_MAX] = "", guard[PATH_MAX];
+    int previous = open(".", O_PATH);
+    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0 || chdir(directory) != 0) {
+        perror(directory);
+        return 1;
+    }
+    snprintf(guard, sizeof guard, "%s/guard.so", dirname(program));
+    return copy_file(guard, "guard.so") || write_once(GATE_NAME, &(gate_flag){0}, sizeof(gate_flag)) ||
+           write_once("ld.so.preload", preload, strlen(preload)) || fchdir(previous) != 0;
 }
 
 /* PID 1 gets no signal that it neither blocks nor handles. */
@@ -112,6 +148,13 @@ static int await_signal(int expected)
 
 int main(int argc, char **argv)
 {
+    if (argc == 3 && strcmp(argv[1], "guard") == 0)
+        return install_guard(argv[2]);
+    if (argc == 5 && strcmp(argv[3], "guard") == 0) {
+        if (install_guard(argv[4]) != 0)
+            return 1;
+        argc = 3;
+    }
     if (argc == 3 && strcmp(argv[1], "install") == 0)
         return install(argv[2]);
     if (argc == 2 && strcmp(argv[1], "wait") == 0)
@@ -122,6 +165,6 @@ int main(int argc, char **argv)
     /* A preStop hook, which keeps the kubelet's signals from the job while the agent saves it. */
     if (argc == 2 && strcmp(argv[1], "hold") == 0)
         return await_signal(SIGTERM);
-    fputs("usage: placeholder install DESTINATION | receive DESTINATION | wait | hold\n", stderr);
+    fputs("usage: placeholder {install | receive} DESTINATION [guard DIR] | guard DIR | wait | hold\n", stderr);
     return 2;
 }

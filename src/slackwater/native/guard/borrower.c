@@ -1,0 +1,63 @@
+#include "borrower.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "driver.h"
+#include "needs.h"
+
+#define LOAN_VARIABLE "SLACKWATER_GPU_LOAN"
+#define UNREAD UINT64_MAX
+
+/* No call tells what a context and its code take. This is the least; the agent's tolerance covers the rest. */
+#define CONTEXT_BYTES (UINT64_C(256) << 20)
+
+/* Not strtoull, which new headers rename to a function that old libraries lack. */
+static uint64_t read_loan(void)
+{
+    const char *text = getenv(LOAN_VARIABLE), *at = text;
+    uint64_t bytes = 0;
+    if (!text)
+        return 0;
+    for (; *at >= '0' && *at <= '9' && bytes < UINT64_MAX / 100; at++)
+        bytes = bytes * 10 + (*at - '0');
+    if (bytes && !*at)
+        return bytes;
+    dprintf(STDERR_FILENO, "slackwater guard: ignoring " LOAN_VARIABLE "=%s: not a positive number of bytes\n", text);
+    return 0;
+}
+
+uint64_t loan_bytes(void)
+{
+    static _Atomic uint64_t loan = UNREAD;
+    if (loan == UNREAD)
+        loan = read_loan();
+    return loan;
+}
+
+static uint64_t allocatable(void)
+{
+    return loan_bytes() > CONTEXT_BYTES ? loan_bytes() - CONTEXT_BYTES : 0;
+}
+
+uint64_t loan_left(void)
+{
+    return allocatable() - reserved_bytes();
+}
+
+int allocate_within_loan(const struct call *call)
+{
+    struct need need = call->hook->need(call);
+    if (need.device == NO_DEVICE || need.bytes == 0)
+        return forward(call);
+    if (!reserve_bytes(need.bytes, allocatable()))
+        return OUT_OF_MEMORY;
+    word context = need.ends_with_context ? current_context() : 0;
+    int result = forward(call);
+    if (result == SUCCESS)
+        put_record((struct record){need.kind, *(word *)call->argument[0], .bytes = need.bytes, .context = context});
+    else
+        return_bytes(need.bytes);
+    return result;
+}

@@ -1,0 +1,8 @@
+/* In a flash job the guard holds the process to its loan. It opens no file there, so CRIU has none to save. */
+#pragma once
+
+#include "call.h"
+
+uint64_t loan_bytes(void); /* 0 in an owner */
+uint64_t loan_left(void);
+int allocate_within_loan(const struct call *call);
