@@ -106,7 +106,7 @@ def test_destroyed_handles_are_refused(job):
 def test_a_function_is_found_in_the_form_of_the_version_asked_for(agent):
     old, new = (agent.cuGetProcAddress(b"cuCtxCreate", version, 0)[0] for version in (3020, 13000))
     assert 0 != old != new != 0
-    assert agent.cuGetProcAddress(b"cuLaunchKernel", 13000, 0) == (0, 1)
+    assert agent.cuGetProcAddress(b"cuTexObjectCreate", 13000, 0) == (0, 1)
     assert agent.cuGetProcAddress(b"malloc", 13000, 0) == (0, 1)
 
 

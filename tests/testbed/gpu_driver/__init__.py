@@ -3,11 +3,13 @@
 docs/emulated-gpu.md says what it models.
 """
 
+import contextlib
 import enum
 import hashlib
 import json
 import re
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -92,6 +94,17 @@ def configure_card(
     changes = {"compute_mode": compute_mode, "mig": mig, "utilisation": utilisation, "model": model}
     cards[uuid].update({name: value for name, value in changes.items() if value is not None})
     _write_cards(state_dir, list(cards.values()))
+
+
+def set_process_load(pid: int, percent: int) -> None:
+    """Make a process that has called cuInit this busy on its cards. It is idle while it is locked."""
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if descriptor.readlink().name.startswith("memfd:emulated-gpu-control"):
+                with descriptor.open("r+b") as control:
+                    control.write(percent.to_bytes(4, sys.byteorder))
+                return
+    raise ValueError(f"process {pid} has not called cuInit")
 
 
 def expose_cards(device_dir: Path, indices: Iterable[int]) -> Path:

@@ -125,6 +125,12 @@ EXPORT CUresult cuCtxCreate_v2(struct context **created, unsigned flags, CUdevic
     return CUDA_SUCCESS;
 }
 
+EXPORT CUresult cuCtxCreate_v3(struct context **created, void *affinities, int count, unsigned flags, CUdevice device)
+{
+    (void)affinities, (void)count;
+    return cuCtxCreate_v2(created, flags, device);
+}
+
 EXPORT CUresult cuCtxCreate_v4(struct context **created, void *parameters, unsigned flags, CUdevice device)
 {
     (void)parameters; /* they divide compute, which is not modelled */

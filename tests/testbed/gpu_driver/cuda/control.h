@@ -12,6 +12,7 @@
 #define GATE_CLOSED (UINT32_C(1) << 31)
 
 struct control {
+    _Atomic uint32_t load;       /* in percent. First, where set_process_load() writes it */
     _Atomic uint32_t gate;       /* GATE_CLOSED, or the number of calls in progress */
     _Atomic bool may_be_closing; /* a hint that spares ordinary calls a look at CALLER_IS_CLOSING */
     _Atomic uint64_t identity;   /* 0 until cuInit has finished */

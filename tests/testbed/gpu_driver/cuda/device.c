@@ -26,6 +26,9 @@ static const int fixed_attributes[ATTRIBUTE_LIMIT] = {
     [39] = 2048,      /* threads per multiprocessor */
     [41] = 1,         /* unified addressing */
     [75] = 9,         /* compute capability, major */
+    [83] = 1,         /* managed memory */
+    [102] = 1,        /* virtual memory management */
+    [115] = 1,        /* memory pools */
 };
 
 CUresult check_device(CUdevice device)

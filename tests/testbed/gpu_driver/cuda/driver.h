@@ -19,6 +19,16 @@ struct context {
 
 struct stream;
 
+/* The first three take room on a card. A handle of an array or of loaded code is its address. */
+enum place { ON_DEVICE, IN_ARRAY, IN_CODE, ON_HOST, MANAGED, ONLY_RESERVED };
+
+/* All streams behave alike, so a per-thread form only passes the call on. */
+#define PER_THREAD_FORM(name, parameters, ...) \
+    EXPORT CUresult name##_ptsz parameters \
+    { \
+        return name(__VA_ARGS__); \
+    }
+
 /* process.c */
 extern int device_count;
 const struct card *card_of(CUdevice device);
@@ -46,5 +56,11 @@ CUresult current_context(struct context **context);
 CUresult check_stream(const struct stream *stream);
 CUresult check_device_range(CUdeviceptr start, size_t bytes);
 bool is_device_address(CUdeviceptr address);
+CUresult context_of_stream(const struct stream *stream, struct context **context);
+CUresult take_memory(CUdeviceptr *start, size_t bytes, enum place place, CUdevice device,
+                     const struct context *ends_with);
+CUresult give_memory_back(CUdeviceptr start, enum place place);
+CUresult allocate(CUdeviceptr *start, size_t bytes, enum place place); /* a whole call, in the current context */
+CUresult free_at(CUdeviceptr start, enum place place);                 /* a whole call too */
 void free_memory_of(const struct context *context);
 void destroy_streams_of(const struct context *context);

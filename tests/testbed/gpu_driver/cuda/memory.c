@@ -7,12 +7,13 @@
 
 #include "cuda/driver.h"
 
-enum place { ON_DEVICE, ON_HOST };
+enum { PITCH_ALIGNMENT = 512 };
 
 static struct allocation {
     CUdeviceptr start;
     size_t bytes;
     enum place place;
+    CUdevice device;
     const struct context *context;
     struct allocation *next;
 } *allocations;
@@ -26,24 +27,35 @@ static void *map_untouched(size_t bytes)
     return start;
 }
 
-static CUresult allocate(CUdeviceptr *start, size_t bytes, enum place place)
+static bool takes_room(enum place place)
 {
-    CONTEXT_CALL();
+    return place < ON_HOST;
+}
+
+CUresult take_memory(CUdeviceptr *start, size_t bytes, enum place place, CUdevice device,
+                     const struct context *ends_with)
+{
     REQUIRE(start && bytes > 0, CUDA_ERROR_INVALID_VALUE);
-    if (place == ON_DEVICE)
-        TRY(charge_device(context->device, bytes));
+    if (takes_room(place))
+        TRY(charge_device(device, bytes));
     struct allocation *allocation = malloc(sizeof *allocation);
     void *mapping = allocation ? map_untouched(bytes) : NULL;
     if (!mapping) {
         free(allocation);
-        if (place == ON_DEVICE)
-            refund_device(context->device, bytes);
+        if (takes_room(place))
+            refund_device(device, bytes);
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
-    *allocation = (struct allocation){(CUdeviceptr)mapping, bytes, place, context, allocations};
+    *allocation = (struct allocation){(CUdeviceptr)mapping, bytes, place, device, ends_with, allocations};
     allocations = allocation;
     *start = allocation->start;
     return CUDA_SUCCESS;
+}
+
+CUresult allocate(CUdeviceptr *start, size_t bytes, enum place place)
+{
+    CONTEXT_CALL();
+    return take_memory(start, bytes, place, context->device, context);
 }
 
 static void release(struct allocation **link)
@@ -51,14 +63,13 @@ static void release(struct allocation **link)
     struct allocation *allocation = *link;
     *link = allocation->next;
     munmap((void *)allocation->start, allocation->bytes);
-    if (allocation->place == ON_DEVICE)
-        refund_device(allocation->context->device, allocation->bytes);
+    if (takes_room(allocation->place))
+        refund_device(allocation->device, allocation->bytes);
     free(allocation);
 }
 
-static CUresult free_at(CUdeviceptr start, enum place place)
+CUresult give_memory_back(CUdeviceptr start, enum place place)
 {
-    DRIVER_CALL();
     for (struct allocation **link = &allocations; *link; link = &(*link)->next) {
         if ((*link)->start == start && (*link)->place == place) {
             release(link);
@@ -66,6 +77,12 @@ static CUresult free_at(CUdeviceptr start, enum place place)
         }
     }
     return start == 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult free_at(CUdeviceptr start, enum place place)
+{
+    DRIVER_CALL();
+    return give_memory_back(start, place);
 }
 
 void free_memory_of(const struct context *context)
@@ -104,9 +121,24 @@ EXPORT CUresult cuMemAlloc_v2(CUdeviceptr *start, size_t bytes)
     return allocate(start, bytes, ON_DEVICE);
 }
 
+EXPORT CUresult cuMemAllocPitch_v2(CUdeviceptr *start, size_t *pitch, size_t width, size_t height, unsigned element)
+{
+    REQUIRE(pitch && (element == 4 || element == 8 || element == 16), CUDA_ERROR_INVALID_VALUE);
+    *pitch = (width + PITCH_ALIGNMENT - 1) / PITCH_ALIGNMENT * PITCH_ALIGNMENT;
+    return allocate(start, *pitch * height, ON_DEVICE);
+}
+
+/* Its pages come to the card when a kernel touches them, and none does. */
+EXPORT CUresult cuMemAllocManaged(CUdeviceptr *start, size_t bytes, unsigned flags)
+{
+    REQUIRE(flags == 1 || flags == 2, CUDA_ERROR_INVALID_VALUE);
+    return allocate(start, bytes, MANAGED);
+}
+
 EXPORT CUresult cuMemFree_v2(CUdeviceptr start)
 {
-    return free_at(start, ON_DEVICE);
+    DRIVER_CALL();
+    return give_memory_back(start, ON_DEVICE) == CUDA_SUCCESS ? CUDA_SUCCESS : give_memory_back(start, MANAGED);
 }
 
 EXPORT CUresult cuMemAllocHost_v2(CUdeviceptr *start, size_t bytes)

@@ -116,6 +116,14 @@ void run_beside_other_calls(void (*function)(void *), void *argument)
     pthread_mutex_lock(&call_mutex);
 }
 
+/* With no kernels, this is how a program is busy: on every card that it is on, until it says otherwise. */
+EXPORT CUresult emulated_gpu_set_load(unsigned percent)
+{
+    REQUIRE(driver_is_initialised(), CUDA_ERROR_NOT_INITIALIZED);
+    control->load = percent;
+    return CUDA_SUCCESS;
+}
+
 const struct card *card_of(CUdevice device)
 {
     return &control->cards.at[positions[device]];

@@ -9,6 +9,7 @@
     X(CUDA_ERROR_DEVICE_UNAVAILABLE, 46, "device is busy or unavailable") \
     X(CUDA_ERROR_NO_DEVICE, 100, "no CUDA-capable device is detected") \
     X(CUDA_ERROR_INVALID_DEVICE, 101, "invalid device ordinal") \
+    X(CUDA_ERROR_INVALID_IMAGE, 200, "device kernel image is invalid") \
     X(CUDA_ERROR_INVALID_CONTEXT, 201, "invalid device context") \
     X(CUDA_ERROR_OPERATING_SYSTEM, 304, "OS call failed") \
     X(CUDA_ERROR_INVALID_HANDLE, 400, "invalid resource handle") \

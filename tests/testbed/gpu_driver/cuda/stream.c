@@ -6,7 +6,7 @@
 #define LAST_DEFAULT_STREAM 2 /* the null, the legacy and the per-thread stream are 0, 1 and 2 */
 
 struct stream {
-    const struct context *context;
+    struct context *context;
     struct stream *next;
 };
 
@@ -27,12 +27,19 @@ static void destroy(struct stream **link)
     free(stream);
 }
 
+CUresult context_of_stream(const struct stream *stream, struct context **context)
+{
+    if ((uintptr_t)stream <= LAST_DEFAULT_STREAM)
+        return current_context(context);
+    REQUIRE(*link_to(stream), CUDA_ERROR_INVALID_HANDLE);
+    *context = stream->context;
+    return CUDA_SUCCESS;
+}
+
 CUresult check_stream(const struct stream *stream)
 {
     struct context *context;
-    if ((uintptr_t)stream <= LAST_DEFAULT_STREAM)
-        return current_context(&context);
-    return *link_to(stream) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+    return context_of_stream(stream, &context);
 }
 
 void destroy_streams_of(const struct context *context)
@@ -63,6 +70,13 @@ EXPORT CUresult cuStreamDestroy_v2(struct stream *stream)
     REQUIRE(*link, CUDA_ERROR_INVALID_HANDLE);
     destroy(link);
     return CUDA_SUCCESS;
+}
+
+EXPORT CUresult cuStreamGetCtx(struct stream *stream, struct context **context)
+{
+    DRIVER_CALL();
+    REQUIRE(context, CUDA_ERROR_INVALID_VALUE);
+    return context_of_stream(stream, context);
 }
 
 EXPORT CUresult cuStreamSynchronize(struct stream *stream)

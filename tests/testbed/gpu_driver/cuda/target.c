@@ -1,31 +1,19 @@
 #include "cuda/target.h"
 
-#include <dirent.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "node/byte_lock.h"
+#include "node/memfd.h"
 
 static CUresult open_control(int pid, int *fd)
 {
-    char path[32];
-    snprintf(path, sizeof path, "/proc/%d/fd", pid);
-    DIR *descriptors = opendir(path);
-    REQUIRE(descriptors, errno == ENOENT ? CUDA_ERROR_INVALID_VALUE : CUDA_ERROR_OPERATING_SYSTEM);
-    CUresult result = CUDA_ERROR_NOT_INITIALIZED;
-    for (struct dirent *entry; result == CUDA_ERROR_NOT_INITIALIZED && (entry = readdir(descriptors));) {
-        char link[64] = "";
-        if (readlinkat(dirfd(descriptors), entry->d_name, link, sizeof link - 1) < 0 && errno == EACCES) {
-            result = CUDA_ERROR_OPERATING_SYSTEM;
-        } else if (strcmp(link, "/memfd:" CONTROL_NAME " (deleted)") == 0) {
-            *fd = openat(dirfd(descriptors), entry->d_name, O_RDWR | O_CLOEXEC);
-            result = *fd < 0 ? CUDA_ERROR_OPERATING_SYSTEM : CUDA_SUCCESS;
-        }
-    }
-    closedir(descriptors);
-    return result;
+    *fd = open_memfd_of(pid, CONTROL_NAME);
+    if (*fd >= 0)
+        return CUDA_SUCCESS;
+    return errno == ENODATA ? CUDA_ERROR_NOT_INITIALIZED
+           : errno == ESRCH ? CUDA_ERROR_INVALID_VALUE
+                            : CUDA_ERROR_OPERATING_SYSTEM;
 }
 
 CUresult target_open(struct target *target, int pid)

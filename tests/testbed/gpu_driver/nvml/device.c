@@ -1,12 +1,5 @@
-/* A card's names, modes and load. */
+/* A card's names and modes. */
 #include "nvml/nvml.h"
-
-#define IDLE_MILLIWATTS 70000
-#define LIMIT_MILLIWATTS 700000
-
-struct utilisation {
-    unsigned gpu, memory;
-};
 
 EXPORT nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *name, unsigned length)
 {
@@ -18,28 +11,6 @@ EXPORT nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned 
 {
     DEVICE_QUERY(device, uuid);
     return copy_text(uuid, length, card.uuid);
-}
-
-EXPORT nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t device, struct utilisation *utilisation)
-{
-    DEVICE_QUERY(device, utilisation);
-    REQUIRE(!card.mig, NVML_ERROR_NOT_SUPPORTED);
-    *utilisation = (struct utilisation){.gpu = card.utilisation};
-    return NVML_SUCCESS;
-}
-
-EXPORT nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned *milliwatts)
-{
-    DEVICE_QUERY(device, milliwatts);
-    *milliwatts = IDLE_MILLIWATTS + (LIMIT_MILLIWATTS - IDLE_MILLIWATTS) / 100 * card.utilisation;
-    return NVML_SUCCESS;
-}
-
-EXPORT nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t device, unsigned *milliwatts)
-{
-    DEVICE_QUERY(device, milliwatts);
-    *milliwatts = LIMIT_MILLIWATTS;
-    return NVML_SUCCESS;
 }
 
 EXPORT nvmlReturn_t nvmlDeviceGetComputeMode(nvmlDevice_t device, unsigned *mode)
