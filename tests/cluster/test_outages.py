@@ -60,11 +60,16 @@ def test_without_the_operator_pods_come_and_go_and_owners_are_protected(api, spa
         objects.policy("resize", app="shrunk", resize=objects.resizing()),
     )
     space.await_request("shrunk", lambda cpu: cpu < 100)
+    gpus = {"nvidia.com/gpu": 1} if api.cluster.is_local else None
 
     with api.configured(takeBack={"evictionGrace": "0s"}):
         eventually(lambda: api.published(node, CPU), "the owner lends")
         with api.operator_stopped():
-            space.start(objects.borrower("borrower", node, 100, "512Mi", restartPolicy="Never"))
+            # The webhook is asked about a pod with a GPU, and does not answer.
+            space.start(
+                objects.pod("model", node, objects.container(limits=gpus)),
+                objects.borrower("borrower", node, 100, "512Mi", restartPolicy="Never"),
+            )
             space.set_load("owner", memory=600)
             space.await_phase("Pod", "borrower", "Failed")
 

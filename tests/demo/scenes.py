@@ -4,6 +4,7 @@ import textwrap
 
 from slackwater.api.quantities import GIB, MIB, describe_amount
 from tests.harness import objects
+from tests.harness.api import SYSTEM
 from tests.harness.objects import CPU, MEMORY
 from tests.harness.space import assert_same_process
 from tests.harness.waiting import eventually
@@ -155,17 +156,18 @@ def gpu(space, node):
     """GPU take-back, on an emulated card. A borrower leaves the card, and comes back with its data."""
 
     def card():
-        return space.run_in("owner", f"python3 -c '{_CARD_USE}'").strip()
+        """The guard would show lent memory as free, so the agent's view is taken."""
+        agent = space.api.system_pods("agent", node)[0]["metadata"]["name"]
+        uuid = space.run_in("owner", "echo $NVIDIA_VISIBLE_DEVICES").strip()
+        command = ("exec", f"--namespace={SYSTEM}", agent, "--", "python3", "-c", _CARD_USE, uuid)
+        return space.api.cluster.kubectl(*command).strip()
 
+    space.create(objects.policy(app="owner", lend=objects.lending("gpuMemory", relendAfter="5s")))
     space.start(objects.owner("owner", node, cpu="300m", memory="256Mi", gpus=1))
     space.hold_gpu_memory("owner", 10)
-    space.create(objects.policy(app="owner", lend=objects.lending("gpuMemory")))
-    refusal = space.await_reason("ReclamationPolicy", "policy", "LendingGPU", "GuardUnavailable")
-    say(f"The owner's card: {card()}. With the default guard nothing is lent. {refusal['message']}")
-
-    space.patch("ReclamationPolicy", "policy", lend={"gpu": {"guard": "BestEffort", "relendAfter": "5s"}})
     space.await_reason("ReclamationPolicy", "policy", "LendingGPU", "Lending")
-    say(f"With guard: BestEffort the policy offers {space.policy_status()['offered']['gpuMemory']}.")
+    say(f"The owner was given the guard when it was created. Its card: {card()}.")
+    say(f"The policy offers {space.policy_status()['offered']['gpuMemory']}.")
     space.create(objects.gpu_job("job", None, gib=6))
     pod, before = space.await_steps("job")
     say(f"A flash job borrows {space.get('FlashJob', 'job')['spec']['gpu']['memory']}. The card: {card()}.")
@@ -192,9 +194,9 @@ def gpu(space, node):
 
 
 _CARD_USE = """
-import pynvml
+import sys, pynvml
 pynvml.nvmlInit()
-card = pynvml.nvmlDeviceGetHandleByIndex(0)
+card = pynvml.nvmlDeviceGetHandleByUUID(sys.argv[1])
 memory = pynvml.nvmlDeviceGetMemoryInfo(card)
 print(f"{memory.used / 2**30:.1f} of {memory.total / 2**30:.0f} GiB in use")
 """

@@ -29,8 +29,9 @@ class Api:
         self.cluster = cluster
         self._client = DynamicClient(kubernetes.config.new_client_from_config(str(cluster.kubeconfig)))
 
-    def create(self, body, namespace=None):
-        return self._send("POST", self._path(body["kind"], namespace, version=body["apiVersion"]), body)
+    def create(self, body, namespace=None, **options):
+        path = self._path(body["kind"], namespace, version=body["apiVersion"])
+        return self._send("POST", path, body, **options)
 
     def get(self, kind, name, namespace=None):
         return self._send("GET", self._path(kind, namespace, name))

@@ -81,9 +81,9 @@ class Reason(StrEnum):
     GUARD_UNAVAILABLE = (
         "GuardUnavailable",
         "The pod has no GPU guard, as when it is older than its policy or was created while the operator "
-        "was down. Restart it by deleting the pod.",
+        "or its webhook was down. Restart it by deleting the pod.",
     )
-    UNGUARDED = "Unguarded", "`guard: Required`, and a process without the guard uses the card."
+    UNGUARDED = "Unguarded", "`guard: Required`, but a process has no guard, or the agent is stopping."
     DRIVER_UNTESTED = (
         "DriverUntested",
         "The node's GPU driver has not passed its trial. `slackwater doctor --gpu` says why.",
