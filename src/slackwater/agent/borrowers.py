@@ -59,6 +59,7 @@ class Borrowers:
                 pod,
                 keeps_progress=_keeps_progress(pod, grants),
                 leaving=pod.uid in self._notices or pod.uid in stopping,
+                gpu_reserve=_gpu_reserve(pod, grants),
             )
             for pod in pods
         ]
@@ -112,6 +113,12 @@ class Borrowers:
 def _keeps_progress(pod: Pod, grants: LedgerSpec) -> bool:
     order = grants.runs.get(pod.uid)
     return order is not None and order.keeps_progress and (pod.main.has_stop_hook or not pod.meta.deleting)
+
+
+def _gpu_reserve(pod: Pod, grants: LedgerSpec) -> int:
+    order = grants.runs.get(pod.uid)
+    loan = order.loan.memory if order and order.loan and order.transparent else 0
+    return min(loan, pod.request(Resource.MEMORY.reclaimed))
 
 
 def _limit_cpu(pod: Pod, cgroup: Cgroup, limit: int) -> None:

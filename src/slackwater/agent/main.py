@@ -15,10 +15,14 @@ from slackwater.agent.checkpoint.readiness import Readiness
 from slackwater.agent.checkpoint.restoring import Restoring
 from slackwater.agent.checkpoint.saving import Saving
 from slackwater.agent.gpu.cards import Cards
+from slackwater.agent.gpu.cuda_workers import CudaWorkers
+from slackwater.agent.gpu.guards import Guards
+from slackwater.agent.gpu.lenders import Lenders
 from slackwater.agent.gpu.loans import Loans
 from slackwater.agent.gpu.parking import Parking
+from slackwater.agent.gpu.trial import GpuTrial
 from slackwater.agent.histories import Histories
-from slackwater.agent.job_pod import JobPod
+from slackwater.agent.job_pod import JobPod, until
 from slackwater.agent.journal import Journal
 from slackwater.agent.logs.keeper import keep_logs
 from slackwater.agent.meter import SAMPLE_SECONDS, Measurement, Meter
@@ -38,6 +42,8 @@ from slackwater.kube.watch import follow
 
 _ARRIVAL_POLL_SECONDS = 0.02
 _CARD_POLL_SECONDS = 0.1
+# Requests and the ends of moves are events. Memory that comes free by itself, as after a kill, is not.
+_STALLED_POLL_SECONDS = 0.02
 # Within the DaemonSet's grace period. CRIU is safest left to finish.
 _SHUTDOWN_SECONDS = 20
 
@@ -55,16 +61,24 @@ class Agent:
             raise StartupError(f"no kubepods cgroup under {_CGROUPS}; mount the node's /sys/fs/cgroup there")
         self._histories = Histories(_STATE / "history.json")
         self.journal = Journal(_STATE / "journal.json", view.changed.set)
-        images, parking = Images(_STATE), Parking(self.journal)
+        self._cuda, self._stirred = CudaWorkers(), asyncio.Event()
+        images, parking = Images(_STATE), Parking(self.journal, self._cuda)
         self._meter = Meter(self._cgroups, self._histories, view.reported)
         self._borrowers, self._ceiling = Borrowers(self._cgroups), Ceiling(self._cgroups, _STATE)
-        self._cards = Cards(view, _DEVICE_PLUGINS, self._histories)
+        self.gpu_trial = GpuTrial(view, _STATE, _DEVICE_PLUGINS)
+        self._cards = Cards(self._histories, self.gpu_trial)
+        self._lenders = Lenders(view, _DEVICE_PLUGINS, _STATE / "lent-cards.json")
+        self._guards = Guards(self._cgroups, self._stirred.set)
         self.keeper = Keeper(images, tasks, _STATE, os.environ.get("POD_IP", ""), view.changed.set)
         self.readiness = Readiness(_STATE, view.runtime)
         drafts = Drafts(self.journal, images, parking, self.readiness.platform)
         restoring = Restoring(self.journal, images, self.keeper, self.readiness.platform, self._job)
         self._runs = Runs(self.journal, Saving(self.journal, images, drafts, tasks), restoring, tasks)
-        self._loans = Loans(self._cards, self.journal, parking, tasks)
+        self._loans = Loans(
+            *(self._lenders, self._cards, self._guards, self.journal, parking, tasks),
+            stir=self._stirred.set,
+            on_notice=view.changed.set,
+        )
         self._measurement: Measurement | None = None
         self._sampled_at: float | None = None
 
@@ -84,10 +98,26 @@ class Agent:
 
     async def watch_cards(self) -> None:
         while True:
-            jobs = [job for job in self._jobs() if job.order.loan]
-            if self._view.whole:
-                await self._loans.watch(jobs)
-            await asyncio.sleep(_CARD_POLL_SECONDS if jobs else SAMPLE_SECONDS / 2)
+            runs = self._lenders.runs()
+            if runs or self._view.whole:
+                pods = self._view.pods() if runs else {}
+                await self._loans.watch([self._job_pod(uid, runs[uid], pods.get(uid)) for uid in runs])
+            pause = _CARD_POLL_SECONDS if runs else SAMPLE_SECONDS / 2
+            await woken(self._stirred, _STALLED_POLL_SECONDS if self._loans.is_owner_waiting else pause)
+
+    async def try_gpus(self) -> None:
+        await self.gpu_trial.try_until_passed(lambda: self._loans.lending)
+
+    async def clear_guarded_cards(self, seconds: float) -> None:
+        """After the loops have ended. The next agent brings the borrowers back."""
+        self._loans.prepare_to_stop(seconds)
+        loops = [asyncio.create_task(loop()) for loop in (self.watch_cards, self.protect_owners)]
+        await until(lambda: not self._loans.exposed, seconds)
+        for loop in loops:
+            loop.cancel()
+        await asyncio.wait(loops)
+        self._guards.close()
+        await self._cuda.close()
 
     def report(self) -> LedgerStatus | None:
         cards = self._cards.reports()
@@ -102,6 +132,7 @@ class Agent:
             images=self.keeper.reports(),
             store=self.keeper.store_report,
             gpus=self._cards.driver,
+            gpu_trial=self.gpu_trial.report,
             usage=self._measurement.usage,
             cards=cards,
             evictions={uid: reason for uid, reason in self._borrowers.leaving.items() if uid not in runs},
@@ -125,6 +156,8 @@ class Agent:
             jobs = self._jobs()
             self._runs.advance(jobs, grants, self._loans.taken_back(jobs) | self._borrowers.leaving)
             self.keeper.advance(grants, self._runs.images_in_use(grants))
+            if any(job.order.loan for job in jobs):
+                self._stirred.set()
 
     def _sample(self, now: float) -> None:
         measurement = self._meter.sample(self._view.owners(), now, time.time())
@@ -158,6 +191,7 @@ async def run(credentials: Credentials, node: str, port: int) -> None:
         loops = [
             agent.protect_owners(),
             agent.watch_cards(),
+            agent.try_gpus(),
             agent.keeper.serve(),
             agent.readiness.try_until_passed(),
             keep_reporting(client, view, agent.report),
@@ -165,4 +199,6 @@ async def run(credentials: Credentials, node: str, port: int) -> None:
             *(follow(client, source) for source in view.sources),
         ]
         await serve(health, port, loops)
-    await tasks.finish(_SHUTDOWN_SECONDS)
+    stop_by = time.monotonic() + _SHUTDOWN_SECONDS
+    await agent.clear_guarded_cards(_SHUTDOWN_SECONDS)
+    await tasks.finish(max(0, stop_by - time.monotonic()))

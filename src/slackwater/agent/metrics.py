@@ -21,6 +21,13 @@ GPU_BORROWED = Gauge(
 GPU_OFFERED = Gauge(
     "slackwater_agent_gpu_offered_bytes", "The most that a card's loans may add up to.", ["card"]
 )
+GPU_POWER = Gauge("slackwater_agent_gpu_power_watts", "What a card whose owner lends draws.", ["card"])
+GPU_STALL_SECONDS = Histogram(
+    "slackwater_agent_gpu_stall_seconds",
+    "How long a guarded owner's call waited, from its first request until it went on.",
+    ["card", "outcome"],
+    buckets=(0.01, 0.05, 0.25, 1, 2, 5, 10, 30, 60, 120),
+)
 OPERATION_SECONDS = Histogram(
     "slackwater_agent_operation_seconds",
     "Checkpoints and restores, of processes and of GPU memory.",

@@ -32,6 +32,30 @@ def has_exited(pid: int) -> bool:
     return all(int(fields[6]) & _PF_EXITING for fields in threads)
 
 
+def program_identity(pid: int) -> object | None:
+    """It changes with an exec, and with another process under that PID. None for one that is ending."""
+    try:
+        fields = _stat_fields(f"/proc/{pid}/stat")
+    except OSError:
+        return None
+    # The start time, and where the code and the stack begin.
+    return (fields[19], fields[23], fields[25]) if int(fields[23]) else None
+
+
+def has_loaded(pid: int, library: os.stat_result) -> bool:
+    """Whether it has mapped that very file as code."""
+    with contextlib.suppress(OSError):
+        inode = str(library.st_ino).encode()
+        for line in Path(f"/proc/{pid}/maps").read_bytes().split(b"\n"):
+            fields = line.split(None, 5) if inode in line else ()
+            if fields and fields[4] == inode and b"x" in fields[1]:
+                # The device in `maps` is not that of stat() on every file system.
+                start, end = (int(address, 16) for address in fields[0].split(b"-"))
+                if os.path.samestat(Path(f"/proc/{pid}/map_files/{start:x}-{end:x}").stat(), library):
+                    return True
+    return False
+
+
 def is_placeholder(pid: int) -> bool:
     return any(status["Name"] == ["placeholder"] for status in _statuses([pid]).values())
 

@@ -20,6 +20,8 @@ class Borrower:
     pod: Pod
     keeps_progress: bool = False
     leaving: bool = False
+    # The part of its memory that is reserved for its GPU state. It needs that most when it has to leave.
+    gpu_reserve: int = 0
 
     def holds(self, resource: Resource) -> int:
         return self.pod.request(resource.reclaimed)
@@ -51,7 +53,7 @@ def take_back(
 ) -> TakeBack:
     """CPU is throttled first, and given time to come back. Memory cannot be throttled."""
     staying = sorted((borrower for borrower in borrowers if not borrower.leaving), key=_leaves_first)
-    leave = dict.fromkeys(_excess(staying, Resource.MEMORY, room[Resource.MEMORY]), Reason.OWNER_NEEDS_MEMORY)
+    leave = dict.fromkeys(_short_of_memory(borrowers, staying, room), Reason.OWNER_NEEDS_MEMORY)
     staying = [borrower for borrower in staying if borrower.pod.uid not in leave]
 
     starving = _excess(staying, Resource.CPU, int(room[Resource.CPU] / STARVED_SHARE))
@@ -83,6 +85,20 @@ def _leaves_first(borrower: Borrower) -> tuple[int, bool, float, str]:
     """The least important, then those that lose nothing, then those that have the least to lose."""
     pod = borrower.pod
     return pod.priority, not borrower.keeps_progress, -pod.meta.created, pod.uid
+
+
+def _short_of_memory(
+    borrowers: Sequence[Borrower], staying: Sequence[Borrower], room: Mapping[Resource, int]
+) -> list[str]:
+    """A job that leaves first moves its GPU state into host memory, so nobody is seated in that."""
+    excess: list[str] = []
+    while True:
+        filling = sum(each.gpu_reserve for each in borrowers if each.leaving or each.pod.uid in excess)
+        seated = [each for each in staying if each.pod.uid not in excess]
+        more = _excess(seated, Resource.MEMORY, max(0, room[Resource.MEMORY] - filling))
+        if not more:
+            return excess
+        excess += more
 
 
 def _excess(in_leaving_order: Iterable[Borrower], resource: Resource, room: int) -> list[str]:

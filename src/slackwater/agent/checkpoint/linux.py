@@ -21,6 +21,7 @@ _NEW_NAMESPACE = {"mnt": 17, "cgroup": 25, "uts": 26, "ipc": 27, "pid": 29, "net
 _PTRACE_DETACH, _PTRACE_SEIZE, _PTRACE_INTERRUPT, _PTRACE_SECCOMP_GET_FILTER = 17, 0x4206, 0x4207, 0x420C
 _ANY_TRACEE, _FILTER_INSTRUCTION_SIZE = 0x40000000, 8
 _PR_SET_PDEATHSIG, _SIGKILL = 1, 9
+_CLONE_FS = 0x200
 _SIOCSIFFLAGS, _IFF_UP, _AF_INET, _SOCK_DGRAM = 0x8914, 1, 2, 2
 _SYS_KEYCTL, _KEYCTL_JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219}, 1
 
@@ -117,6 +118,11 @@ def pivot_root(root: Path) -> None:
 
 def unshare(*kinds: str) -> None:
     _checked(_libc.unshare(sum(1 << _NEW_NAMESPACE[kind] for kind in kinds)), "unshare")
+
+
+def unshare_directories() -> None:
+    """Gives this thread a root and a working directory of its own, so that it can enter a mount namespace."""
+    _checked(_libc.unshare(_CLONE_FS), "unshare")
 
 
 def unshare_mounts() -> None:

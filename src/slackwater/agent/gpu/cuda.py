@@ -4,11 +4,14 @@ Both operations start from whatever state they find, so they also finish what a 
 """
 
 import ctypes
+import json
+import sys
 from typing import Any
 from uuid import UUID
 
 from cuda.bindings import driver
 
+from slackwater.agent.processes import has_exited
 from slackwater.agent.worker_main import worker_main
 
 _State, _Result = driver.CUprocessState, driver.CUresult
@@ -17,7 +20,7 @@ _State, _Result = driver.CUprocessState, driver.CUresult
 def gpu_checkpoint(pids: list[int], on_card: list[int]) -> None:
     """All processes are locked before any is moved, since they may be waiting for each other's work."""
     states = _states(pids)
-    if unknown := set(on_card) - states.keys():
+    if unknown := {pid for pid in on_card if pid not in states and not has_exited(pid)}:
         raise RuntimeError(f"the driver cannot checkpoint processes {sorted(unknown)}")
     for pid, state in states.items():
         if state == _State.CU_PROCESS_STATE_RUNNING:
@@ -77,9 +80,24 @@ def _states(pids: list[int]) -> dict[int, Any]:
 
 def _call(name: str, pid: int) -> None:
     (result,) = getattr(driver, f"cuCheckpointProcess{name}")(pid, None)
-    if result != _Result.CUDA_SUCCESS:
+    if result != _Result.CUDA_SUCCESS and not has_exited(pid):
         raise RuntimeError(f"cuCheckpointProcess{name} gave {result.name}")
 
 
+OPERATIONS = (gpu_checkpoint, gpu_restore)
+
+
+def serve() -> None:
+    """The far side of cuda_workers.py: a line for each request, and one for its result. A failure ends it."""
+    operations: dict[str, Any] = {each.__name__: each for each in OPERATIONS}
+    try:
+        _states([])  # The driver is loaded before anybody waits for it.
+        for line in sys.stdin:
+            operation, arguments = json.loads(line)
+            print(json.dumps(operations[operation](**arguments)), flush=True)
+    except (OSError, RuntimeError) as error:
+        sys.exit(str(error))
+
+
 if __name__ == "__main__":
-    worker_main(gpu_checkpoint, gpu_restore)
+    worker_main(*OPERATIONS) if sys.argv[1:] else serve()
