@@ -14,7 +14,9 @@ int allocate(const struct call *call)
 int allocate_rarely(const struct call *call)
 {
     int result = forward(call);
-    return result == OUT_OF_MEMORY && !loan_bytes() ? retry_with_room(call) : result;
+    if (result != OUT_OF_MEMORY)
+        return result;
+    return loan_bytes() ? retry_when_loan_is_free(call, 0) : retry_with_room(call);
 }
 
 static word output(const struct call *call)

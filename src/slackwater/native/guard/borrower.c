@@ -1,5 +1,7 @@
 #include "borrower.h"
 
+#include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -12,6 +14,9 @@
 
 /* No call tells what a context and its code take. This is the least; the agent's tolerance covers the rest. */
 #define CONTEXT_BYTES (UINT64_C(256) << 20)
+
+/* Five minutes. Tries are counted and not time, since the job may be suspended for hours between two. */
+enum { RETRY_MS = 20, MAX_TRIES = 15000 };
 
 /* Not strtoull, which new headers rename to a function that old libraries lack. */
 static uint64_t read_loan(void)
@@ -46,16 +51,42 @@ uint64_t loan_left(void)
     return allocatable() - reserved_bytes();
 }
 
+static bool loan_is_free(uint64_t reserved)
+{
+    uint64_t free;
+    return free_on_current_device(&free) && free >= loan_left() + reserved;
+}
+
+/*
+ * If the owner has grown into the unfilled part of the loan, the agent is about to suspend the job, which must
+ * not fail first. The error stands only if the room was there both before and after a try.
+ */
+int retry_when_loan_is_free(const struct call *call, uint64_t reserved)
+{
+    int error = errno, result = OUT_OF_MEMORY;
+    for (int tries = 0; result == OUT_OF_MEMORY && tries < MAX_TRIES; tries++) {
+        bool was_free = loan_is_free(reserved);
+        result = forward(call);
+        if (result != OUT_OF_MEMORY || (was_free && loan_is_free(reserved)))
+            break;
+        poll(NULL, 0, RETRY_MS);
+    }
+    errno = error;
+    return result;
+}
+
 int allocate_within_loan(const struct call *call)
 {
     struct need need = call->hook->need(call);
-    if (need.device == NO_DEVICE || need.bytes == 0)
+    if (need.device == NO_DEVICE)
         return forward(call);
     if (!reserve_bytes(need.bytes, allocatable()))
         return OUT_OF_MEMORY;
     word context = need.ends_with_context ? current_context() : 0;
     int result = forward(call);
-    if (result == SUCCESS)
+    if (result == OUT_OF_MEMORY)
+        result = retry_when_loan_is_free(call, need.bytes);
+    if (result == SUCCESS && need.bytes)
         put_record((struct record){need.kind, *(word *)call->argument[0], .bytes = need.bytes, .context = context});
     else
         return_bytes(need.bytes);

@@ -6,3 +6,6 @@
 uint64_t loan_bytes(void); /* 0 in an owner */
 uint64_t loan_left(void);
 int allocate_within_loan(const struct call *call);
+
+/* For a call that the driver has just refused, though these bytes were reserved for it. */
+int retry_when_loan_is_free(const struct call *call, uint64_t reserved);

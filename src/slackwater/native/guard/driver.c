@@ -83,6 +83,12 @@ int device_of_stream(word stream)
     return device;
 }
 
+bool free_on_current_device(uint64_t *bytes)
+{
+    uint64_t total;
+    return SUCCEEDS(cuMemGetInfo_v2, (word)bytes, (word)&total);
+}
+
 bool primary_context_is_active(int device)
 {
     int flags, active;

@@ -19,6 +19,7 @@ void *driver_symbol(void *_Atomic *cache, const char *name);
 word current_context(void); /* or 0 */
 int current_device(void);
 int device_of_stream(word stream);
+bool free_on_current_device(uint64_t *bytes);
 bool primary_context_is_active(int device);
 bool uuid_of_device(int device, struct uuid *uuid);
 bool uuid_of_nvml_device(word device, struct uuid *uuid);

@@ -60,7 +60,7 @@ bool is_export(const struct hook *hook, const void *function)
     return function == exports[hook - hooks];
 }
 
-/* Stand-ins are numbered in octal, from 0 to 0377: enough for every hook with three targets. */
+/* Stand-ins are numbered in octal, from 0 to 0377: enough for every hook with two targets. */
 #define EIGHT(X, n) X(n##0) X(n##1) X(n##2) X(n##3) X(n##4) X(n##5) X(n##6) X(n##7)
 #define SIXTY_FOUR(X, n) \
     EIGHT(X, n##0) EIGHT(X, n##1) EIGHT(X, n##2) EIGHT(X, n##3) \

@@ -29,6 +29,7 @@
     X(cuModuleLoadFatBinary, allocate, need_some) \
     X(cuLibraryLoadData, allocate, need_some) \
     X(cuLibraryLoadFromFile, allocate, need_some) \
+    X(cuGraphInstantiate, allocate, need_some) \
     X(cuGraphInstantiate_v2, allocate, need_some) \
     X(cuGraphInstantiateWithFlags, allocate, need_some) \
     WITH_PER_THREAD_FORM(X, cuGraphInstantiateWithParams, allocate, need_some) \
@@ -41,6 +42,8 @@
     X(cuLibraryGetModule, allocate_rarely, need_some) \
     X(cuLibraryGetGlobal, allocate_rarely, need_some) \
     X(cuLibraryGetManaged, allocate_rarely, need_some) \
+    X(cuLibraryGetUnifiedFunction, allocate_rarely, need_some) \
+    X(cuLibraryEnumerateKernels, allocate_rarely, need_some) \
     X(cuKernelGetFunction, allocate_rarely, need_some) \
     X(cuKernelGetAttribute, allocate_rarely, need_on_device_3) \
     X(cuKernelSetAttribute, allocate_rarely, need_on_device_3) \
@@ -48,6 +51,10 @@
     X(cuFuncLoad, allocate_rarely, need_some) \
     X(cuFuncGetAttribute, allocate_rarely, need_some) \
     X(cuFuncSetAttribute, allocate_rarely, need_some) \
+    X(cuFuncSetCacheConfig, allocate_rarely, need_some) \
+    X(cuGraphAddKernelNode, allocate_rarely, need_some) \
+    X(cuGraphAddKernelNode_v2, allocate_rarely, need_some) \
+    X(cuOccupancyMaxActiveClusters, allocate_rarely, need_some) \
     X(cuOccupancyMaxActiveBlocksPerMultiprocessor, allocate_rarely, need_some) \
     X(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, allocate_rarely, need_some) \
     WITH_PER_THREAD_FORM(X, cuLaunchKernel, allocate_rarely, need_some) \
@@ -71,7 +78,9 @@
     X(cuMemRelease, release_physical, NULL) \
     X(cuMemUnmap, unmap_physical, NULL) \
     X(cuCtxDestroy_v2, destroy_context, NULL) \
+    X(cuDevicePrimaryCtxRelease, end_primary_context, NULL) \
     X(cuDevicePrimaryCtxRelease_v2, end_primary_context, NULL) \
+    X(cuDevicePrimaryCtxReset, end_primary_context, NULL) \
     X(cuDevicePrimaryCtxReset_v2, end_primary_context, NULL) \
     /* Queries. */ \
     X(cuMemGetInfo_v2, report_cuda_memory, NULL) \
