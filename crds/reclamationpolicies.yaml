@@ -224,7 +224,8 @@ spec:
                           rule: self.matches('[1-9]')
                       relendAfter:
                         description: 'How long a surge in the owner''s use keeps that memory from being lent. Omitted:
-                          6h under Conservative, 1h under Balanced and 5m under Aggressive.'
+                          a forecast decides under `guard: Required`, and else 6h under Conservative, 1h under Balanced
+                          and 5m under Aggressive.'
                         maxLength: 32
                         pattern: ^(([0-9]{1,7}(?:\.[0-9]{1,3})?)(ms|s|m|h|d)){1,4}$
                         type: string

@@ -2,13 +2,13 @@
 
 import csv
 import json
-import subprocess
+import sys
 
 import pytest
 
 from slackwater.api.quantities import GIB
+from slackwater.cli.main import main
 from slackwater.simulate.gpu.example import example_gpu_trace
-from tests.commands.conftest import SLACKWATER
 
 
 def test_the_example_has_a_page_and_its_decisions_earn_its_scores(slackwater, open_page, tmp_path):
@@ -50,9 +50,10 @@ def test_the_example_has_a_page_and_its_decisions_earn_its_scores(slackwater, op
     ("flags", "code", "words"),
     [(["--card-memory=48"], 2, "such as 80Gi"), (["--html", "gpu.csv"], 1, "would replace the trace")],
 )
-def test_a_slip_is_named_and_costs_no_trace(tmp_path, flags, code, words):
+def test_a_slip_is_named_and_costs_no_trace(tmp_path, monkeypatch, capsys, flags, code, words):
     (tmp_path / "gpu.csv").write_text("timestamp,workload,gpu_memory_used\n0,a,1Gi\n")
-    command = [SLACKWATER, "simulate", "gpu-lending", *flags]
-    ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
-    assert ended.returncode == code
-    assert words in ended.stderr
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", ["slackwater", "simulate", "gpu-lending", *flags])
+    with pytest.raises(SystemExit, match=str(code)):
+        sys.exit(main())
+    assert words in capsys.readouterr().err

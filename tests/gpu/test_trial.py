@@ -67,6 +67,7 @@ def test_a_pass_holds_for_the_next_agent_but_not_for_another_driver(reports, tmp
     assert "absent.so did not load" in failed["message"]
 
 
+@pytest.mark.exhaustive
 def test_a_card_is_used_only_once_its_owner_lends_and_is_steady(reports, spawn_job, node, tmp_path):
     assign_card(tmp_path, "owner")
     (starting,) = reports(pods=["owner"])

@@ -63,8 +63,9 @@ class GpuLending(Model):
     """The longest that one of the owner's allocations may wait. A borrower that cannot leave the card by
     then is killed."""
     relend_after: PositiveDuration | None = None
-    """How long a surge in the owner's use keeps that memory from being lent. Omitted: 6h under
-    Conservative, 1h under Balanced and 5m under Aggressive."""
+    """How long a surge in the owner's use keeps that memory from being lent. Omitted: a forecast
+    decides under `guard: Required`, and else 6h under Conservative, 1h under Balanced and 5m under
+    Aggressive."""
     borrower_namespace_selector: LabelSelector | None = None
     """The namespaces whose flash jobs may share the card. Omitted: this namespace only."""
 

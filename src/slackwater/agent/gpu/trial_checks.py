@@ -9,12 +9,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 from slackwater.agent.gpu import nvml
-from slackwater.agent.workers import WorkError, run_worker
+from slackwater.agent.gpu.cuda_workers import CudaWorkers
+from slackwater.agent.workers import WorkError
 from slackwater.api.gpu_trial import Check, CheckResult
 from slackwater.api.quantities import GIB, MIB
 from slackwater.decide.gpu_trial import has_ample_room
 
-_JOB, _CUDA = "slackwater.agent.gpu.trial_job", "slackwater.agent.gpu.cuda"
+_JOB = "slackwater.agent.gpu.trial_job"
 _SIZE = 32 * MIB
 # No card is this size, so only the guard can report it.
 _LOAN = 3 * GIB + 2 * MIB
@@ -38,7 +39,8 @@ class Checks:
     def __init__(self, card: str, guard: Path, pids: set[int]) -> None:
         self._card, self._guard, self._pids = card, guard, pids
         self._job: asyncio.subprocess.Process
-        self._cleanup = contextlib.AsyncExitStack()
+        self._workers, self._cleanup = CudaWorkers(), contextlib.AsyncExitStack()
+        self._cleanup.push_async_callback(self._workers.close)
         self._card_size = 0
         self.results: list[CheckResult] = []
 
@@ -103,7 +105,7 @@ class Checks:
 
     async def _checkpoint(self) -> None:
         pids = [self._job.pid]
-        await run_worker(_CUDA, "gpu_checkpoint", {"pids": pids, "on_card": pids}, _CHECK_SECONDS)
+        await self._workers.call("gpu_checkpoint", {"pids": pids, "on_card": pids}, _CHECK_SECONDS)
         await self._use_once(lambda used: used == 0, "was checkpointed")
 
     async def _restore(self) -> None:
@@ -111,7 +113,7 @@ class Checks:
         if not has_ample_room(reading.free, reading.usable):
             raise CardWantedError
         arguments = {"pids": [self._job.pid], "expected": True, "pairs": {}}
-        await run_worker(_CUDA, "gpu_restore", arguments, _CHECK_SECONDS)
+        await self._workers.call("gpu_restore", arguments, _CHECK_SECONDS)
         await self._use_once(lambda used: used >= _SIZE, "was restored")
 
     async def _next_step(self) -> int:
