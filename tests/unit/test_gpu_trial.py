@@ -1,9 +1,13 @@
-"""Which card the trial of the driver may use."""
+"""Which card the trial of the driver may use, and when it is tried again."""
 
+import asyncio
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
+from slackwater.agent.gpu import nvml, trial
+from slackwater.agent.gpu.trial_checks import CardWantedError, CheckError
 from slackwater.api.quantities import GIB
 from slackwater.decide.gpu_trial import Candidate, card_for_trial, obstacle
 
@@ -31,3 +35,27 @@ def test_an_unassigned_card_comes_first_and_then_the_emptiest():
 def test_a_card_is_left_alone_where_the_trial_could_get_in_the_way(card, words):
     assert card_for_trial({"only": card}) is None
     assert words in obstacle(card)
+
+
+def test_on_an_owners_card_it_backs_off_after_failures_only_and_goes_on_until_it_passes(
+    tmp_path, monkeypatch
+):
+    outcomes, pauses = [CheckError("broken"), CheckError("broken"), CardWantedError()], []
+    reading = nvml.Reading(80 * GIB, 40 * GIB, {7: 40 * GIB}, shareable=True)
+    tried = trial.GpuTrial(SimpleNamespace(whole=True, pods=dict), tmp_path, tmp_path)
+
+    async def run_checks(_):
+        if outcomes:
+            raise outcomes.pop(0)
+
+    async def pause(seconds):
+        pauses.append((tried.report.state, seconds))
+        assert len(pauses) < 20
+
+    monkeypatch.setattr(trial, "_survey", lambda: ("580.1", {"card": reading}))
+    monkeypatch.setattr(trial.Checks, "run", run_checks)
+    monkeypatch.setattr(asyncio, "sleep", pause)
+    monkeypatch.setattr(asyncio.Event, "wait", lambda _: pause("for good"))
+    asyncio.run(tried.try_until_passed(lambda: ["card"]))
+    failing = [("Failed", seconds) for seconds in (20, 10, 40, 10, 10)]
+    assert pauses == [("Waiting", 10), *failing, ("Passed", "for good")]
