@@ -1,6 +1,6 @@
 """How a container comes to load the GPU guard, be it an owner's or a borrower's."""
 
-from pathlib import PurePosixPath
+import posixpath
 
 from slackwater.api.base import Json
 from slackwater.api.names import GUARD_DIRECTORY, GUARD_VOLUME
@@ -23,7 +23,7 @@ def guard_mount() -> Json:
 
 def obstacle(container: Json) -> str:
     """Why the container cannot be given the guard, if it cannot."""
-    if any(path.is_relative_to(GUARD_DIRECTORY) for path in _mount_paths(container)):
+    if any(path.startswith(f"{GUARD_DIRECTORY}/") for path in _mount_paths(container)):
         return f"it mounts a volume at {GUARD_DIRECTORY}"
     if _covers_preload_file(container) and _stated_preload(container) is None:
         return f"a volume covers {PRELOAD_FILE}, and its env gives no value for LD_PRELOAD"
@@ -40,13 +40,14 @@ def load_guard(container: Json) -> None:
     container["volumeMounts"] = [*(container.get("volumeMounts") or ()), *mounts]
 
 
-def _mount_paths(container: Json) -> list[PurePosixPath]:
-    mounts = container.get("volumeMounts") or ()
-    return [PurePosixPath("/", mount["mountPath"].lstrip("/")) for mount in mounts]
+def _mount_paths(container: Json) -> list[str]:
+    """Each begins and ends with one slash."""
+    stated = (mount["mountPath"].lstrip("/") for mount in container.get("volumeMounts") or ())
+    return [posixpath.normpath(f"/{path}").rstrip("/") + "/" for path in stated]
 
 
 def _covers_preload_file(container: Json) -> bool:
-    return any(PurePosixPath(PRELOAD_FILE).is_relative_to(path) for path in _mount_paths(container))
+    return any(f"{PRELOAD_FILE}/".startswith(path) for path in _mount_paths(container))
 
 
 def _stated_preload(container: Json) -> Json | None:

@@ -26,16 +26,18 @@ ROUTE = "/guard"
 # The API server itself takes no request above 3 MiB.
 LARGEST_REVIEW = 4 << 20
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
-# A third of the time that the API server waits for us.
+# As long as the API server waits for us.
+_ANSWER_SECONDS = 3
 _LISTING_SECONDS = 1
-_MOST_LISTINGS = 8
+# Any pod can call the port. This bounds the memory and the API requests that callers cost.
+_MOST_REVIEWS = 16
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class Webhook:
     def __init__(self, client: Client, view: View, own_image: Callable[[], str | None]) -> None:
         self._client, self._view, self._own_image = client, view, own_image
-        self._listings = asyncio.Semaphore(_MOST_LISTINGS)
+        self._reviews = asyncio.Semaphore(_MOST_REVIEWS)
 
     @contextlib.asynccontextmanager
     async def listening(
@@ -53,6 +55,13 @@ class Webhook:
             await runner.cleanup()
 
     async def _answer(self, call: web.Request) -> web.Response:
+        try:
+            async with asyncio.timeout(_ANSWER_SECONDS), self._reviews:
+                return await self._review(call)
+        except (TimeoutError, ConnectionError):
+            raise web.HTTPRequestTimeout(text="the review did not arrive, or had no turn, in time") from None
+
+    async def _review(self, call: web.Request) -> web.Response:
         try:
             request = orjson.loads(await call.read())["request"]
             response: Json = {"uid": str(request["uid"]), "allowed": True}
@@ -87,7 +96,7 @@ class Webhook:
     async def _policies(self, namespace: str) -> list[Policy]:
         """Asked for anew: a policy that was applied together with its pod may not be in the view yet."""
         with contextlib.suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(_LISTING_SECONDS), self._listings:
+            async with asyncio.timeout(_LISTING_SECONDS):
                 listing = await self._client.send("GET", path_of(crds.POLICY, namespace))
                 return [parse.custom(crds.POLICY, item) for item in listing["items"]]
         return list(self._view.policies)
