@@ -25,7 +25,7 @@ test-all: test test-v2 ## The same, with every case of the long fault matrices, 
 test-v2: $(VENV) compiler bootstrapper emulator ## Test the agent on cgroup v2, in a virtual machine
 	$(PYTHON) -m tests.vm $(filter-out --all,$(PYTEST_FLAGS))
 
-bench: $(VENV) ## Run a benchmark: NAME=sizing TRACE=usage.csv.gz, or NAME=checkpoint [PART=1gib]
+bench: $(VENV) ## Run a benchmark: NAME=sizing TRACE=usage.csv.gz, NAME=checkpoint [PART=1gib] or NAME=gpu-guard
 	@[ "$$NAME" != checkpoint ] || $(MAKE) --silent up >&2
 	@$(PYTHON) -m benchmarks "$$NAME" $${TRACE:+"$$TRACE"} $${PART:+"$$PART"}
 
