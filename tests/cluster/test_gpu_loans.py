@@ -30,10 +30,7 @@ def lend_gpu(space, **terms):
 
 def whole_gib_used(space, pod, card):
     """By all processes on the card, as NVML tells it."""
-    memory = f'n.nvmlDeviceGetMemoryInfo(n.nvmlDeviceGetHandleByUUID("{card}"), n.nvmlMemory_v2)'
-    return int(
-        space.run_in(pod, f"python3 -c 'import pynvml as n; n.nvmlInit(); print({memory}.used >> 30)'")
-    )
+    return space.card_use(pod, card) >> 30
 
 
 def start_unlockable_job(space, **more):

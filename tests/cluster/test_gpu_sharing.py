@@ -7,7 +7,7 @@ from kubernetes.client import ApiException
 
 from slackwater.api import crds
 from slackwater.api.config import ConfigSpec
-from slackwater.api.quantities import GIB
+from slackwater.api.quantities import GIB, parse_amount
 from slackwater.decide.flash_pod import build_pod
 from slackwater.kube import parse
 from tests.harness import objects
@@ -28,6 +28,10 @@ def start_owner(space, node, gib=1, **terms):
     space.start(objects.owner("owner", node, cpu="300m", memory="256Mi", gpus=1))
     space.hold_gpu_memory("owner", gib)
     return space.run_in("owner", "echo $NVIDIA_VISIBLE_DEVICES").strip()
+
+
+def whole_gib_offered(space):
+    return parse_amount("memory", space.policy_status()["offered"]["gpuMemory"]) // GIB
 
 
 def ask_driver(space, pod, expression):
@@ -51,6 +55,7 @@ def test_an_owner_that_takes_its_whole_card_at_once_only_waits(space, node):
     assert_same_process(before, lines[len(before) :])
 
 
+@pytest.mark.exhaustive
 def test_jobs_that_come_at_once_never_overfill_a_card(api, space, node):
     """Of 80 GiB the owner holds 60, a stranger 8 and the margin 8. Contexts leave room for 3 loans."""
     card = start_owner(space, node, gib=60, guard="BestEffort")
@@ -58,7 +63,7 @@ def test_jobs_that_come_at_once_never_overfill_a_card(api, space, node):
     stranger["spec"]["containers"][0]["env"] = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": card}]
     space.start(stranger)
     space.hold_gpu_memory("stranger", 8)
-    eventually(lambda: space.policy_status()["offered"]["gpuMemory"][:2] == "3.", "the stranger is measured")
+    eventually(lambda: whole_gib_offered(space) == 3, "the stranger is measured")
     brief = {"capacity": "Regular", "checkpoint": {"mode": "Disabled"}, "gpu": {"memory": "1Gi"}}
     jobs = [objects.flash_job(f"job-{n}", None, objects.IDLE, "10m", "16Mi", **brief) for n in range(16)]
 

@@ -4,7 +4,6 @@ import textwrap
 
 from slackwater.api.quantities import GIB, MIB, describe_amount
 from tests.harness import objects
-from tests.harness.api import SYSTEM
 from tests.harness.objects import CPU, MEMORY
 from tests.harness.space import assert_same_process
 from tests.harness.waiting import eventually
@@ -156,11 +155,8 @@ def gpu(space, node):
     """GPU take-back, on an emulated card. A borrower leaves the card, and comes back with its data."""
 
     def card():
-        """The guard would show lent memory as free, so the agent's view is taken."""
-        agent = space.api.system_pods("agent", node)[0]["metadata"]["name"]
         uuid = space.run_in("owner", "echo $NVIDIA_VISIBLE_DEVICES").strip()
-        command = ("exec", f"--namespace={SYSTEM}", agent, "--", "python3", "-c", _CARD_USE, uuid)
-        return space.api.cluster.kubectl(*command).strip()
+        return f"{space.card_use('owner', uuid) / GIB:.1f} GiB in use"
 
     space.create(objects.policy(app="owner", lend=objects.lending("gpuMemory", relendAfter="5s")))
     space.start(objects.owner("owner", node, cpu="300m", memory="256Mi", gpus=1))
@@ -191,12 +187,3 @@ def gpu(space, node):
         f"The card: {card()}."
     )
     show(space, "get", "flashjobs")
-
-
-_CARD_USE = """
-import sys, pynvml
-pynvml.nvmlInit()
-card = pynvml.nvmlDeviceGetHandleByUUID(sys.argv[1])
-memory = pynvml.nvmlDeviceGetMemoryInfo(card)
-print(f"{memory.used / 2**30:.1f} of {memory.total / 2**30:.0f} GiB in use")
-"""

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from slackwater.api.names import FLASH_JOB_LABEL
 from slackwater.api.quantities import parse_amount
 from tests.harness import objects
-from tests.harness.api import condition
+from tests.harness.api import SYSTEM, condition
 from tests.harness.waiting import eventually
 
 _CPU_USED = "cd /sys/fs/cgroup; cat /proc/uptime; head -1 cpu.stat 2>/dev/null || cat cpuacct/cpuacct.usage"
@@ -121,6 +121,13 @@ class Space:
     def hold_gpu_memory(self, pod, gib):
         self.set_load(pod, gpu=gib)
         eventually(lambda: self.log(pod).endswith(f"gpu {gib}\n"), f"{pod} holds {gib} GiB")
+
+    def card_use(self, pod, card):
+        """Bytes in use on a card of the pod's node. Asked in the agent, since a guard shows loans as free."""
+        agent = self.api.system_pods("agent", self.get("Pod", pod)["spec"]["nodeName"])[0]["metadata"]["name"]
+        memory = f'n.nvmlDeviceGetMemoryInfo(n.nvmlDeviceGetHandleByUUID("{card}"), n.nvmlMemory_v2)'
+        script = f"import pynvml as n; n.nvmlInit(); print({memory}.used)"
+        return int(self.api.cluster.kubectl("exec", f"-n={SYSTEM}", agent, "--", "python3", "-c", script))
 
     def cpu_use(self, pod, seconds=2):
         """Millicores over the next few seconds, by the container's own cgroup."""
