@@ -1,5 +1,8 @@
 """A flash job borrows memory on an owner's card, and leaves the card when the owner grows."""
 
+import os
+import signal
+
 import pytest
 
 from tests.harness import objects
@@ -21,6 +24,10 @@ print("working", flush=True)
 driver.cuLaunchHostFunc(0, ctypes.cast(ctypes.CDLL(None).pause, ctypes.c_void_p).value, 0)
 driver.cuCtxSynchronize()
 """
+ON_THE_CARD = (
+    "import signal; from cuda.bindings import driver as d; "
+    "d.cuInit(0); d.cuCtxSetCurrent(d.cuDevicePrimaryCtxRetain(0)[1])"
+)
 
 
 def lend_gpu(space, **terms):
@@ -85,6 +92,61 @@ def test_the_owner_gets_its_card_back_and_the_borrower_keeps_its_data(space, nod
     status = space.job_status("job")
     assert (status["restores"], status["lostWorkSeconds"]) == (2, 0)
     assert space.container_status("owner")["restartCount"] == 0
+
+
+def start_guarded_owner(space, node):
+    """Gives its card. Its second container sees that card too, and gets no guard."""
+    lend_gpu(space, guard="Required")
+    owner = objects.owner("owner", node, cpu="300m", memory="256Mi", gpus=1)
+    every_card = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]
+    owner["spec"]["containers"].append(objects.container("side", objects.IDLE, env=every_card))
+    owner["metadata"]["annotations"] = {"kubectl.kubernetes.io/default-container": "main"}
+    space.start(owner)
+    return space.run_in("owner", "echo $NVIDIA_VISIBLE_DEVICES").strip()
+
+
+def surge(space, gib):
+    """In one call, and only for a moment."""
+    return space.run_in("owner", f"python3 -c '{ON_THE_CARD}; print(d.cuMemAlloc({gib} << 30)[0].name)'")
+
+
+def test_a_guarded_owner_only_waits_and_a_process_without_the_guard_stops_the_lending(space, node):
+    card = start_guarded_owner(space, node)
+    space.create(objects.gpu_job("job", None, gib=6))
+    pod, before = space.await_steps("job")
+
+    assert surge(space, 79) == "CUDA_SUCCESS\n"
+
+    eventually(lambda: space.job_status("job")["restores"], "the job is back on the card")
+    same_pod, lines = space.await_steps("job", after=space.steps(pod)[-1]["step"])
+    assert same_pod == pod
+    assert_same_process(before, lines[len(before) :])
+
+    unguarded = f"CUDA_VISIBLE_DEVICES={card} python3 -c '{ON_THE_CARD}; signal.pause()' >/dev/null 2>&1 &"
+    space.kubectl("exec", "owner", "-c", "side", "--", "sh", "-c", unguarded)
+
+    space.await_reason("ReclamationPolicy", "policy", "LendingGPU", "Unguarded")
+    eventually(lambda: not space.job_pods("job"), "the borrower has been saved, and its pod deleted")
+    status = space.job_status("job")
+    assert (status["phase"], status["lostWorkSeconds"]) == ("Suspended", 0)
+
+
+@pytest.mark.exhaustive
+def test_a_guarded_owner_is_served_by_the_next_agent(faults, space, node):
+    start_guarded_owner(space, node)
+    space.create(objects.gpu_job("job", None, gib=6))
+    pod, before = space.await_steps("job")
+
+    with faults.killable_agent(node):
+        os.kill(faults.main_process("agent", node), signal.SIGTERM)
+        eventually(lambda: space.job_status("job")["restores"], "it has left the card, and is back")
+    faults.kill_agent(node)
+    space.hold_gpu_memory("owner", 1)
+    assert surge(space, 78) == "CUDA_SUCCESS\n"
+
+    same_pod, lines = space.await_steps("job", after=space.steps(pod)[-1]["step"])
+    assert same_pod == pod
+    assert_same_process(before, lines[len(before) :])
 
 
 def test_who_may_borrow_and_how_much(api, space, node, card):

@@ -16,8 +16,8 @@ FIRST, SECOND = EMULATED_CARDS
 def work(environment):
     def run(operation, *processes, **arguments):
         """Gives the worker's complaint."""
-        command = [sys.executable, "-m", "slackwater.agent.gpu.cuda", operation]
-        request = json.dumps({"pids": [process.pid for process in processes], **arguments})
+        command = [sys.executable, "-m", "slackwater.agent.gpu.cuda"]
+        request = json.dumps([operation, {"pids": [process.pid for process in processes], **arguments}])
         return subprocess.run(command, input=request, env=environment, capture_output=True, text=True).stderr
 
     return run

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import time
 from types import SimpleNamespace
 
 import orjson
@@ -9,15 +10,19 @@ import pytest
 
 from slackwater.agent.gpu import nvml, parking
 from slackwater.agent.gpu.cards import Cards
+from slackwater.agent.gpu.guard_server import Request
+from slackwater.agent.gpu.lenders import Lenders
 from slackwater.agent.gpu.loans import Loans
 from slackwater.agent.histories import Histories
 from slackwater.agent.journal import Journal
 from slackwater.agent.tasks import Tasks
+from slackwater.agent.workers import WorkError
 from slackwater.api.base import at
 from slackwater.api.images import GpuKind
-from slackwater.api.ledger import Loan, Owner, RunOrder, RunState, SignalTerms
+from slackwater.api.ledger import LedgerSpec, Loan, Owner, RunOrder, RunState, SignalTerms
 from slackwater.api.quantities import GIB
 from slackwater.api.reasons import Reason
+from slackwater.decide.stalls import Answer
 from slackwater.kube import parse
 from tests.unit import builders as a
 from tests.unit.builders import CARD
@@ -33,6 +38,10 @@ def in_event_loop(test):
     return functools.wraps(test)(lambda **arguments: asyncio.run(test(**arguments)))
 
 
+async def nothing(_):
+    pass
+
+
 class Scene:
     """One card of 80 GiB, whose owner has no patience at all, and a job that holds 6 GiB of it."""
 
@@ -45,17 +54,33 @@ class Scene:
             pod=None,
             all_pids=lambda: set(self.pids),
             kill=self._kill,
+            has_running_container=lambda: bool(self.pids),
         )
-        monkeypatch.setattr(parking, "run_worker", self._work)
+        self.guard, self.failure, self.is_readable, self.lends = None, None, True, True
         monkeypatch.setattr(nvml, "start", lambda: 1)
         monkeypatch.setattr(nvml, "read", self._read)
         entry = {"PodUID": OWNER_POD.uid, "ContainerName": "main", "ResourceName": "nvidia.com/gpu"}
         record = {"Data": {"PodDeviceEntries": [entry | {"DeviceIDs": {"0": [CARD]}}]}}
         (directory / "kubelet_internal_checkpoint").write_bytes(orjson.dumps(record))
         self.journal = Journal(directory / "journal.json", lambda: self.reasons.add(self.report.reason))
-        self.tasks, self.parking = Tasks(), parking.Parking(self.journal)
-        self.cards = Cards(SimpleNamespace(owners=self._owners), directory, Histories(directory / "history"))
-        self.loans = Loans(self.cards, self.journal, self.parking, self.tasks)
+        workers = SimpleNamespace(call=self._work, keep_warm=nothing)
+        self.tasks, self.parking = Tasks(), parking.Parking(self.journal, workers)
+        self.cards = Cards(Histories(directory / "history"), SimpleNamespace(passed=True, pids=set()))
+        view = SimpleNamespace(owners=self._owners, whole=True, grants=LedgerSpec(runs={UID: self.job.order}))
+        lenders = Lenders(view, directory, directory / "lent-cards.json")
+        guards = SimpleNamespace(attend=nothing, of=lambda _: self.guard)
+        parts = (lenders, self.cards, guards, self.journal, self.parking, self.tasks)
+        self.loans = Loans(*parts, stir=lambda: None, on_notice=lambda: None)
+
+    def ask(self, gib):
+        """As the guard does when a call has failed."""
+        self.max_stall = 30
+        request = Request(CARD, gib and gib * GIB, failures=1, deadline=time.monotonic() + 30)
+        server = SimpleNamespace(
+            requests=lambda _: [request], answer=lambda r, said: setattr(r, "answer", said)
+        )
+        self.guard = SimpleNamespace(server=server, tell=lambda *_, **__: None, open_for=lambda _: None)
+        return request
 
     @property
     def report(self):
@@ -86,15 +111,19 @@ class Scene:
     def _owners(self):
         terms = {"gpu": {"relendAfterSeconds": 0, "maxStallSeconds": self.max_stall}}
         owner = Owner(pod="shop/model", strategy="Aggressive", warmup_seconds=0, containers={"main": terms})
-        return [(OWNER_POD, owner)]
+        return [(OWNER_POD, owner)] if self.lends else []
 
     def _read(self, _):
+        if not self.is_readable:
+            raise nvml.NvmlError("GPU is lost")
         held = {PID: self.job_gib * GIB} if self.job_gib else {}
         free = (80 - self.owner_gib - self.job_gib) * GIB
         return nvml.Reading(80 * GIB, free, held, shareable=True, kind=self.kind)
 
-    async def _work(self, _module, operation, arguments, _deadline):
+    async def _work(self, operation, arguments, _deadline):
         self.calls.append((operation, arguments.get("pairs")))
+        if operation == self.failure:
+            raise WorkError("the driver's word")
         if self.worker_hangs:
             await asyncio.Event().wait()
         self.job_gib = 6 if arguments.get("expected") else 0
@@ -216,3 +245,54 @@ async def test_the_owners_deadline_cuts_a_longer_grace_short(signalled):
     signalled.max_stall = 0
     await signalled.watch(lambda: signalled.report.state.is_final)
     assert (signalled.report.reason, signalled.pids) == ("CheckpointFailed", set())
+
+
+@pytest.mark.parametrize(
+    ("operation", "reason"), [("gpu_checkpoint", "CheckpointFailed"), ("gpu_restore", "GPURestoreFailed")]
+)
+@in_event_loop
+async def test_a_driver_call_that_fails_ends_the_job_with_the_drivers_word(scene, operation, reason):
+    scene.failure, scene.owner_gib, scene.max_stall = operation, 70, 30
+    await scene.watch(lambda: scene.calls)
+    scene.owner_gib = 1
+    await scene.watch(lambda: scene.report.state.is_final)
+    assert (scene.report.reason, scene.report.message, scene.pids) == (reason, "the driver's word", set())
+
+
+@in_event_loop
+async def test_on_a_card_that_cannot_be_read_a_request_takes_back_and_nobody_returns(scene):
+    scene.is_readable = False
+    await scene.watch()
+    assert scene.calls == []
+    request = scene.ask(gib=2)
+    await scene.watch(lambda: request.answer)
+    scene.guard = None
+    await scene.watch()
+    assert (request.answer, scene.calls) == (Answer.ROOM_MADE, [("gpu_checkpoint", None)])
+
+
+@in_event_loop
+async def test_a_killed_borrowers_memory_is_promised_only_once_nvml_shows_it_free(scene):
+    await scene.watch()
+    scene.pids = set()
+    scene.journal.write(UID, RunState.STOPPED)
+    request = scene.ask(gib=77)
+    await scene.watch()
+    assert request.answer is None
+    scene.job_gib = 0
+    await scene.watch()
+    assert request.answer == Answer.ROOM_MADE
+
+
+@in_event_loop
+async def test_an_owner_that_has_opted_out_is_served_until_its_borrowers_have_gone(scene):
+    scene.max_stall = 30
+    await scene.watch()
+    scene.lends = False
+    await scene.watch()
+    assert scene.loans.taken_back([scene.job]) == {UID: "LoanEnded"}
+    scene.journal.write(UID, RunState.STOPPING, reason=Reason.LOAN_ENDED)
+    scene.tasks.start(UID, asyncio.Event().wait)  # It waits for its turn to be saved.
+    request = scene.ask(gib=77)
+    await scene.watch(lambda: request.answer)
+    assert (request.answer, scene.job_gib, scene.report.reason) == (Answer.ROOM_MADE, 0, "LoanEnded")

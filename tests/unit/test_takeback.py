@@ -103,3 +103,11 @@ def test_an_owner_leaves_its_request_less_its_use_and_margin_of_what_it_lends(re
     owner = Owner(pod="shop/web", strategy="Balanced", warmup_seconds=0, containers=grants)
     pod = parse.pod(a.pod())
     assert room_lent(pod, owner, pod.main, Resource(resource), use) == room
+
+
+@pytest.mark.parametrize("leaving", [False, True], ids=["sent away now", "on its way"])
+@pytest.mark.parametrize(("room", "others_leave"), [(900, False), (899, True)])
+def test_nobody_is_seated_in_what_a_leaving_job_needs_for_its_gpu_state(leaving, room, others_leave):
+    job = borrower("job", memory=1000, keeps_progress=True, gpu_reserve=800, leaving=leaving)
+    decided = decide(job, borrower("other"), memory=room)
+    assert (uid_of("job") in decided.leave, uid_of("other") in decided.leave) == (not leaving, others_leave)

@@ -1,6 +1,7 @@
 """Pods' cgroups: v1 and v2, in the cgroupfs and the systemd layout."""
 
 import contextlib
+import io
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -100,7 +101,7 @@ class Cgroup:
     def entrances(self, pid: int) -> list[Path]:
         """The files that a process writes itself into, to share all of its cgroups with `pid`."""
         below = next(
-            (directory for directory, pids in self._members() if pid in pids), self._directory("memory")
+            (Path(directory) for directory, pids in self._members() if pid in pids), self._directory("memory")
         )
         leaf = self.path / below.relative_to(self._directory("memory"))
         hierarchies = [self.root] if self.v2 else sorted({each.resolve() for each in self.root.iterdir()})
@@ -109,14 +110,20 @@ class Cgroup:
     def exists(self) -> bool:
         return self._directory("memory").is_dir()
 
-    def _members(self) -> Iterator[tuple[Path, list[int]]]:
-        for directory, _, _ in os.walk(self._directory("memory")):
+    def _members(self) -> Iterator[tuple[str, list[int]]]:
+        """An owner may be waiting, and pathlib and os.walk take twice as long."""
+        pending = [f"{self.root}/{'' if self.v2 else 'memory/'}{self.path}"]
+        while pending:
+            directory = pending.pop()
             try:
-                listed = Path(directory, "cgroup.procs").read_text().split()
+                with os.scandir(directory) as entries:
+                    pending += [entry.path for entry in entries if entry.is_dir()]
+                with io.FileIO(f"{directory}/cgroup.procs") as file:
+                    listed = file.readall().split()
             except OSError:
                 continue
             # A process outside our PID namespace is listed as 0, and signalling 0 would hit ourselves.
-            yield Path(directory), [int(pid) for pid in listed if pid != "0"]
+            yield directory, [int(pid) for pid in listed if pid != b"0"]
 
     def _directory(self, controller: str) -> Path:
         return self.root / ("" if self.v2 else controller) / self.path

@@ -19,8 +19,10 @@ from slackwater.agent.gpu.cuda_workers import CudaWorkers
 from slackwater.agent.gpu.guards import Guards
 from slackwater.agent.gpu.lenders import Lenders
 from slackwater.agent.gpu.loans import Loans
+from slackwater.agent.gpu.owner_loads import OwnerLoads
 from slackwater.agent.gpu.parking import Parking
 from slackwater.agent.gpu.trial import GpuTrial
+from slackwater.agent.gpu.yielding import Yielding
 from slackwater.agent.histories import Histories
 from slackwater.agent.job_pod import JobPod, until
 from slackwater.agent.journal import Journal
@@ -32,7 +34,7 @@ from slackwater.agent.stores.keeper import Keeper
 from slackwater.agent.tasks import Tasks
 from slackwater.agent.view import View
 from slackwater.api.base import at
-from slackwater.api.ledger import LedgerSpec, LedgerStatus, RunOrder
+from slackwater.api.ledger import UNAVAILABLE, LedgerSpec, LedgerStatus, RunOrder
 from slackwater.api.names import Resource
 from slackwater.decide.cluster import Pod
 from slackwater.kube.client import connect
@@ -79,6 +81,8 @@ class Agent:
             stir=self._stirred.set,
             on_notice=view.changed.set,
         )
+        self._loads = OwnerLoads(self.journal, _STATE / "gpu-loads.json")
+        self._yielding = Yielding(self._loads, self.journal, parking, tasks, on_notice=view.changed.set)
         self._measurement: Measurement | None = None
         self._sampled_at: float | None = None
 
@@ -101,7 +105,9 @@ class Agent:
             runs = self._lenders.runs()
             if runs or self._view.whole:
                 pods = self._view.pods() if runs else {}
-                await self._loans.watch([self._job_pod(uid, runs[uid], pods.get(uid)) for uid in runs])
+                jobs = [self._job_pod(uid, runs[uid], pods.get(uid)) for uid in runs]
+                await self._loans.watch(jobs)
+                self._yielding.watch(jobs, self._loans.looks, (self._view.grants or LedgerSpec()).take_back)
             pause = _CARD_POLL_SECONDS if runs else SAMPLE_SECONDS / 2
             await woken(self._stirred, _STALLED_POLL_SECONDS if self._loans.is_owner_waiting else pause)
 
@@ -134,7 +140,7 @@ class Agent:
             gpus=self._cards.driver,
             gpu_trial=self.gpu_trial.report,
             usage=self._measurement.usage,
-            cards=cards,
+            cards=self._loads.added_to(cards),
             evictions={uid: reason for uid, reason in self._borrowers.leaving.items() if uid not in runs},
             runs=dict(self.journal.reports),
         )
@@ -154,7 +160,9 @@ class Agent:
         self._borrowers.confine(borrowers, grants or LedgerSpec(), now)
         if grants:
             jobs = self._jobs()
-            self._runs.advance(jobs, grants, self._loans.taken_back(jobs) | self._borrowers.leaving)
+            can_dump = not self.readiness.summary.startswith(UNAVAILABLE)
+            waiting = self._yielding.taken_back(jobs, grants.take_back, can_dump=can_dump)
+            self._runs.advance(jobs, grants, waiting | self._loans.taken_back(jobs) | self._borrowers.leaving)
             self.keeper.advance(grants, self._runs.images_in_use(grants))
             if any(job.order.loan for job in jobs):
                 self._stirred.set()

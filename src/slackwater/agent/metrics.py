@@ -22,6 +22,12 @@ GPU_OFFERED = Gauge(
     "slackwater_agent_gpu_offered_bytes", "The most that a card's loans may add up to.", ["card"]
 )
 GPU_POWER = Gauge("slackwater_agent_gpu_power_watts", "What a card whose owner lends draws.", ["card"])
+GPU_OWNER_LOAD = Gauge(
+    "slackwater_agent_gpu_owner_utilisation_ratio", "How busy an owner itself keeps its card.", ["card"]
+)
+GPU_YIELDING = Gauge(
+    "slackwater_agent_gpu_yielding_borrowers", "Jobs whose CUDA calls wait for a busy owner.", ["card"]
+)
 GPU_STALL_SECONDS = Histogram(
     "slackwater_agent_gpu_stall_seconds",
     "How long a guarded owner's call waited, from its first request until it went on.",

@@ -1,18 +1,18 @@
 """The worker that calls the CUDA checkpoint API. Any of its calls can hang, even a query.
 
-Both operations start from whatever state they find, so they also finish what a killed worker began.
+All operations start from whatever state they find, so they also finish what a killed worker began.
 """
 
 import ctypes
 import json
 import sys
+import time
 from typing import Any
 from uuid import UUID
 
 from cuda.bindings import driver
 
 from slackwater.agent.processes import has_exited
-from slackwater.agent.worker_main import worker_main
 
 _State, _Result = driver.CUprocessState, driver.CUresult
 
@@ -43,6 +43,24 @@ def gpu_restore(pids: list[int], expected: bool, pairs: dict[str, str]) -> None:
     for pid, state in states.items():
         if state != _State.CU_PROCESS_STATE_RUNNING:
             _call("Unlock", pid)
+
+
+def gpu_lock(pids: list[int], on_card: list[int], seconds: float) -> str:
+    """Gives what went wrong, like gpu_unlock. Raising would end a worker that a take-back may need."""
+    by, states = time.monotonic() + seconds, _states(pids)
+    if unknown := {pid for pid in on_card if pid not in states and not has_exited(pid)}:
+        return f"the driver cannot lock processes {sorted(unknown)}"
+    arguments = driver.CUcheckpointLockArgs()
+    for pid in (pid for pid, state in states.items() if state == _State.CU_PROCESS_STATE_RUNNING):
+        arguments.timeoutMs = max(1, int((by - time.monotonic()) * 1000))  # 0 would wait for ever.
+        if problem := _try("Lock", pid, arguments):
+            return problem
+    return ""
+
+
+def gpu_unlock(pids: list[int]) -> str:
+    locked = [pid for pid, state in _states(pids).items() if state == _State.CU_PROCESS_STATE_LOCKED]
+    return "; ".join(filter(None, [_try("Unlock", pid) for pid in locked]))
 
 
 def restore_arguments(pairs: dict[str, str]) -> Any:
@@ -79,12 +97,17 @@ def _states(pids: list[int]) -> dict[int, Any]:
 
 
 def _call(name: str, pid: int) -> None:
-    (result,) = getattr(driver, f"cuCheckpointProcess{name}")(pid, None)
-    if result != _Result.CUDA_SUCCESS and not has_exited(pid):
-        raise RuntimeError(f"cuCheckpointProcess{name} gave {result.name}")
+    if problem := _try(name, pid):
+        raise RuntimeError(problem)
 
 
-OPERATIONS = (gpu_checkpoint, gpu_restore)
+def _try(name: str, pid: int, arguments: Any = None) -> str:
+    (result,) = getattr(driver, f"cuCheckpointProcess{name}")(pid, arguments)
+    has_failed = result != _Result.CUDA_SUCCESS and not has_exited(pid)
+    return f"cuCheckpointProcess{name} gave {result.name}" if has_failed else ""
+
+
+OPERATIONS = (gpu_checkpoint, gpu_restore, gpu_lock, gpu_unlock)
 
 
 def serve() -> None:
@@ -100,4 +123,4 @@ def serve() -> None:
 
 
 if __name__ == "__main__":
-    worker_main(*OPERATIONS) if sys.argv[1:] else serve()
+    serve()

@@ -79,6 +79,8 @@ class Loans:
         # The cards whose owners have opted in.
         self.lending: Set[str] = set()
         self.is_owner_waiting = False
+        # The latest of each such card.
+        self.looks: dict[str, Look] = {}
 
     @property
     def _is_stopping(self) -> bool:
@@ -105,12 +107,13 @@ class Loans:
         await self._guards.attend(lenders)
         self._awaited = {job.uid: self._awaited[job.uid] for job in jobs if job.uid in self._awaited}
         self.exposed.intersection_update(lenders)
+        self.looks = {uuid: look for uuid, look in self.looks.items() if uuid in lenders}
         self.lending, self.is_owner_waiting = lenders.keys(), False
         await asyncio.gather(*(self._watch_card(uuid, lender, jobs) for uuid, lender in lenders.items()))
         if self._lenders.are_current:
             self._cards.expect(lenders)
         self._publish_metrics(jobs)
-        await self._parking.workers.keep_warm(sum(job.order.transparent for job in jobs))
+        await self._parking.workers.keep_warm(len(jobs))
 
     async def _watch_card(self, uuid: str, lender: Lender, jobs: Sequence[JobPod]) -> None:
         # Only a reading that began after a request, or after the gate was shut, says anything about it.
@@ -120,7 +123,7 @@ class Loans:
         if self._journal.reports is not reports:  # A move may have begun or ended meanwhile.
             return self._stir()
 
-        look = self._look(uuid, lender, guard, reading, jobs)
+        look = self.looks[uuid] = self._look(uuid, lender, guard, reading, jobs)
         tenants = list(look.tenants.values())
         if guard:
             self._tell(guard, look)
