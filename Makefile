@@ -9,7 +9,7 @@ PYTEST_FLAGS ?=
 
 .DEFAULT_GOAL := help
 .NOTPARALLEL:
-.PHONY: help demo test test-all test-v2 bench lint unit commands cluster up down crds lock preflight browser compiler bootstrapper emulator
+.PHONY: help demo test test-all test-v2 test-gpu bench lint unit commands cluster up down crds lock preflight browser compiler bootstrapper emulator musl
 
 help: ## List these targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 12
@@ -20,10 +20,15 @@ demo: up ## Start the local cluster and play the four scenes
 test: preflight lint unit commands cluster ## Run the linters, and the unit, command and cluster tests
 
 test-all: PYTEST_FLAGS += --all
-test-all: test test-v2 ## The same, with every case of the long fault matrices, and test-v2
+test-all: musl test test-v2 ## The same, with every case of the long fault matrices, and test-v2
 
 test-v2: $(VENV) compiler bootstrapper emulator ## Test the agent on cgroup v2, in a virtual machine
 	$(PYTHON) -m tests.vm $(filter-out --all,$(PYTEST_FLAGS))
+
+# The machine's own Python is taken if it will do, since that needs no network and may have PyTorch.
+test-gpu: compiler ## Run the GPU contract suite, on the machine's NVIDIA driver if it has one
+	@if python3 -m tests.gpu --can-run 2>/dev/null; then python3 -m tests.gpu; \
+		else $(MAKE) --silent $(VENV) && $(PYTHON) -m tests.gpu; fi
 
 bench: $(VENV) ## Run a benchmark: NAME=sizing TRACE=usage.csv.gz, NAME=checkpoint [PART=1gib] or NAME=gpu-guard
 	@[ "$$NAME" != checkpoint ] || $(MAKE) --silent up >&2
@@ -87,6 +92,9 @@ browser:
 
 compiler:
 	@command -v gcc >/dev/null && [ -e /usr/include/stdio.h ] || $(call apt_install,gcc libc6-dev)
+
+musl:
+	@command -v musl-gcc >/dev/null || $(call apt_install,musl-tools)
 
 bootstrapper:
 	@command -v mmdebstrap >/dev/null && [ -e /usr/share/keyrings/debian-archive-trixie-stable.gpg ] \

@@ -7,13 +7,31 @@ from pathlib import Path
 
 import pytest
 
-from tests.gpu.harness import EMULATED_CARDS, Worker
-from tests.testbed import gpu_driver
+from tests.gpu.harness import CONTRACT, DRIVER, EMULATED_CARDS, Worker
+from tests.gpu.scripted_agent import ScriptedAgent
+from tests.testbed import gpu_driver, gpu_guard
 
-DRIVER = os.environ.get("SLACKWATER_GPU", "emulated")
 if DRIVER not in ("emulated", "real"):
     raise pytest.UsageError(f"SLACKWATER_GPU must be 'emulated' or 'real', not {DRIVER!r}")
-collect_ignore = ["test_emulation.py", "test_agent_worker.py"] if DRIVER == "real" else []
+collect_ignore = (
+    [path.name for path in Path(__file__).parent.glob("test_*.py") if path.name not in CONTRACT]
+    if DRIVER == "real"
+    else []
+)
+TIMINGS = pytest.StashKey[dict[str, float]]()
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if timings := config.stash.get(TIMINGS, None):
+        terminalreporter.section(f"timings on the {DRIVER} driver")
+        for what, seconds in timings.items():
+            terminalreporter.line(f"{seconds * 1000:10.1f} ms  {what}")
+
+
+@pytest.fixture
+def timings(pytestconfig):
+    """Seconds by what took them. They are printed at the end, and nothing is asserted of them."""
+    return pytestconfig.stash.setdefault(TIMINGS, {})
 
 
 @pytest.fixture(scope="session")
@@ -88,3 +106,27 @@ def spawn_job(spawn):
 @pytest.fixture
 def job(spawn_job):
     return spawn_job()
+
+
+@pytest.fixture(scope="session")
+def guard():
+    # Not under pytest's own temporary directory, which may be too long for a socket's path.
+    with tempfile.TemporaryDirectory(prefix="guard-") as directory:
+        yield gpu_guard.install(Path(directory))
+
+
+@pytest.fixture
+def script(guard, card):
+    """The test plays the agent, which has lent some of the card."""
+    with contextlib.closing(ScriptedAgent(guard.parent)) as scripted:
+        scripted.tell({card: 0})
+        yield scripted
+
+
+@pytest.fixture(scope="module")
+def owner(environment, guard):
+    """A guarded process with a context, which the tests of a module share."""
+    with contextlib.closing(Worker(environment | {"LD_PRELOAD": str(guard)})) as worker:
+        worker.open_context()
+        worker.nvmlInit()
+        yield worker

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import pickle
 import select
 import subprocess
@@ -12,6 +13,15 @@ from pathlib import Path
 
 import pytest
 
+DRIVER = os.environ.get("SLACKWATER_GPU", "emulated")
+# What holds for any driver. The other files here need the emulation.
+CONTRACT = (
+    "test_contract.py",
+    "test_guard_allocations.py",
+    "test_guard_protocol.py",
+    "test_guard_runtime.py",
+    "test_surge.py",
+)
 MIB, GIB = 1 << 20, 1 << 30
 PATIENCE_SECONDS = 120  # a real checkpoint can take tens of seconds
 EMULATED_CARDS = ["GPU-aaaaaaaa-0123-4567-89ab-cdef01234567", "GPU-bbbbbbbb-0123-4567-89ab-cdef01234567"]

@@ -45,6 +45,12 @@ def test_nvml_accounts_for_all_memory(agent, card, job):
     assert second["used"] >= agent.users(card)[job.pid] > 0
 
 
+def test_nvml_tells_power_and_which_processes_are_busy(agent, card, job):
+    assert 0 < agent.query(card, "PowerUsage") <= 2 * agent.query(card, "EnforcedPowerLimit")
+    assert 0 <= agent.query(card, "UtilizationRates")["gpu"] <= 100
+    wait_until(lambda: not agent.busy_processes(card).get(job.pid))
+
+
 def test_misuse_has_the_documented_codes(spawn):
     worker = spawn()
     with fails_with(CUresult.CUDA_ERROR_NOT_INITIALIZED):

@@ -144,6 +144,18 @@ def test_a_test_can_set_a_cards_load_and_mig_mode(agent, job, state_dir):
         agent.lock(job.pid)
 
 
+def test_a_busy_process_shows_in_its_cards_load_until_it_is_locked(agent, job):
+    idle_power = agent.query(FIRST, "PowerUsage")
+    gpu_driver.set_process_load(job.pid, 70)
+    assert (agent.busy_processes(FIRST), agent.busy_processes(SECOND)) == ({job.pid: 70}, {})
+    assert agent.query(FIRST, "UtilizationRates")["gpu"] == 70
+    assert agent.query(FIRST, "PowerUsage") > idle_power
+    agent.lock(job.pid)
+    assert agent.busy_processes(FIRST) == {}
+    agent.unlock(job.pid)
+    assert agent.busy_processes(FIRST) == {job.pid: 70}
+
+
 def test_an_exclusive_card_takes_one_process(agent, job, spawn, state_dir):
     gpu_driver.configure_card(state_dir, FIRST, compute_mode=gpu_driver.ComputeMode.EXCLUSIVE_PROCESS)
     assert agent.query(FIRST, "ComputeMode") == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS

@@ -8,22 +8,24 @@ import ctypes
 import fcntl
 import os
 import pickle
+import select
+import signal
 import sys
 import threading
 import uuid
+from pathlib import Path
 
 import pynvml
+import ways
 from cuda.bindings import driver
+from ways import CudaError
 
 from slackwater.agent.gpu.cuda import restore_arguments
 
 background = concurrent.futures.ThreadPoolExecutor(max_workers=8)
 background_calls = []
 work_may_end = threading.Event()
-
-
-class CudaError(Exception):
-    pass
+tensors = []
 
 
 def cuda(name, *arguments):
@@ -136,7 +138,9 @@ def background_ends_within(seconds):
 
 
 def background_results():
-    return [call.result() for call in background_calls]
+    results = [call.result() for call in background_calls]
+    background_calls.clear()
+    return results
 
 
 def begin_endless_work():
@@ -183,9 +187,94 @@ def fork_idle_child():
     reader, writer = os.pipe()
     if os.fork() == 0:
         os.write(writer, bytes([driver.cuMemGetInfo()[0]]))
-        os.read(sys.stdin.fileno(), 1)
+        hang_up = select.poll()
+        hang_up.register(sys.stdin, 0)
+        hang_up.poll()
         os._exit(0)
     return os.read(reader, 1)[0]
+
+
+def take(way, *arguments):
+    return getattr(ways, way)(*arguments)
+
+
+def free_handle(name, handle, *rest):
+    kinds = {"cuArrayDestroy": driver.CUarray, "cuMipmappedArrayDestroy": driver.CUmipmappedArray}
+    cuda(name, kinds.get(name, int)(handle), *rest)
+
+
+def fill_card(leaving):
+    """Gives the addresses. A real card has no room for one block of all that it calls free."""
+    addresses, size = [], 1 << 40
+    while size >= 2 << 20:
+        result, address = driver.cuMemAlloc(size) if cuda("cuMemGetInfo")[0] >= size + leaving else (2, 0)
+        if result:
+            size //= 2
+        else:
+            addresses.append(int(address))
+    return addresses
+
+
+def outcome_of_allocating(size):
+    """The result code and errno, which starts as 1234."""
+    library = ctypes.CDLL("libcuda.so.1", use_errno=True)
+    allocate = library.cuMemAlloc_v2
+    ctypes.set_errno(1234)
+    return allocate(ctypes.byref(ctypes.c_uint64()), ctypes.c_size_t(size)), ctypes.get_errno()
+
+
+def files_in(directory):
+    """Those that this process has mapped or open."""
+    mapped = {line.split()[-1] for line in Path("/proc/self/maps").read_text().splitlines()}
+    opened = {str(descriptor.resolve()) for descriptor in Path("/proc/self/fd").iterdir()}
+    return {path for path in mapped | opened if path.startswith(directory)}
+
+
+def serve_one_surge(*arguments):
+    import surge_agent  # Most workers do without the agent's imports.
+
+    return surge_agent.run(*arguments)
+
+
+def busy_processes(card):
+    handle = pynvml.nvmlDeviceGetHandleByUUID(card)
+    try:
+        return {sample.pid: sample.smUtil for sample in pynvml.nvmlDeviceGetProcessUtilization(handle, 0)}
+    except pynvml.NVMLError_NotFound:
+        return {}
+
+
+def take_signals():
+    """SIGUSR1 then interrupts system calls, and SIGPIPE kills as it does in a C program."""
+    signal.signal(signal.SIGUSR1, lambda *_: None)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+
+
+def runtime(library, name, *arguments):
+    """The result code of a call to NVIDIA's runtime whose first parameter is an output, and that output."""
+    output = ctypes.c_uint64()
+    return getattr(ctypes.CDLL(library), name)(
+        ctypes.byref(output), *map(ctypes.c_size_t, arguments)
+    ), output.value
+
+
+def torch_fill(size):
+    """Gives the number of elements, each of which is 1."""
+    import torch
+
+    tensors.append(torch.ones(size // 4, dtype=torch.int32, device="cuda"))
+    torch.cuda.synchronize()
+    return size // 4
+
+
+def torch_memory():
+    import torch
+
+    return torch.cuda.mem_get_info()
+
+
+def torch_count():
+    return sum(int(part.sum()) for tensor in tensors for part in tensor.split(1 << 22))
 
 
 def become_user(uid):

@@ -106,7 +106,7 @@ static int install(const char *destination)
     return copy_file("/proc/self/exe", destination);
 }
 
-/* A file that an earlier run has filled is left alone: it may be mapped, and the agent may have written it. */
+/* What an earlier run has written stays: it may be mapped, and the agent may have changed it. */
 static int write_once(const char *path, const void *content, ssize_t size)
 {
     int file = open(path, O_WRONLY | O_CREAT, 0644);
@@ -165,6 +165,7 @@ int main(int argc, char **argv)
     /* A preStop hook, which keeps the kubelet's signals from the job while the agent saves it. */
     if (argc == 2 && strcmp(argv[1], "hold") == 0)
         return await_signal(SIGTERM);
-    fputs("usage: placeholder {install | receive} DESTINATION [guard DIR] | guard DIR | wait | hold\n", stderr);
+    fputs("usage: placeholder {install | receive} DESTINATION [guard DIR] | guard DIR | wait | hold\n",
+          stderr);
     return 2;
 }

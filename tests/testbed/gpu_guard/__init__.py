@@ -1,6 +1,7 @@
 """Builds the GPU guard as the image does, for tests and benchmarks."""
 
 import functools
+import re
 import shutil
 import subprocess
 import tempfile
@@ -36,6 +37,17 @@ def install(directory: Path) -> Path:
     return guard
 
 
+def hooked_names() -> set[str]:
+    """The driver's functions that the guard takes, without their per-thread forms."""
+    return set(re.findall(r"\b(?:cu|nvml)[A-Z]\w+(?=,)", (SOURCE_DIR / "hooks.h").read_text()))
+
+
+def compile_helper(source: str, output: Path, *flags: str | Path, compiler: str = "gcc") -> Path:
+    """Compile one of the C files in this directory."""
+    subprocess.run([compiler, "-O2", "-Wall", "-Werror", "-o", output, HERE / source, *flags], check=True)
+    return output
+
+
 def call_cost_ns(guard: Path, environment: Mapping[str, str]) -> float:
     """What the guard adds to an allocation that succeeds, in an owner whose gate is as it is now.
 
@@ -43,11 +55,8 @@ def call_cost_ns(guard: Path, environment: Mapping[str, str]) -> float:
     """
     plain = {name: value for name, value in environment.items() if name != "LD_PRELOAD"}
     with tempfile.TemporaryDirectory() as scratch:
-        driver, program = Path(scratch, "instant.so"), Path(scratch, "call-cost")
-        subprocess.run(
-            ["gcc", "-O2", "-shared", "-fPIC", "-o", driver, HERE / "instant_driver.c"], check=True
-        )
-        subprocess.run(["gcc", "-O2", "-o", program, HERE / "call_cost.c", "-ldl"], check=True)
+        driver = compile_helper("instant_driver.c", Path(scratch, "instant.so"), "-shared", "-fPIC")
+        program = compile_helper("call_cost.c", Path(scratch, "call-cost"), "-ldl")
         without, with_guard = (
             float(subprocess.check_output([program, driver], env=variables))
             for variables in (plain, plain | {"LD_PRELOAD": str(guard)})

@@ -109,7 +109,8 @@ int end_primary_context(const struct call *call)
 {
     struct record primary;
     int device = call->argument[0], result = forward(call);
-    if (result == SUCCESS && find_record(PRIMARY_CONTEXT, device, &primary) && !primary_context_is_active(device))
+    if (result == SUCCESS && find_record(PRIMARY_CONTEXT, device, &primary) &&
+        !primary_context_is_active(device))
         drop_records_of(primary.context);
     return result;
 }

@@ -12,7 +12,7 @@
 #define LOAN_VARIABLE "SLACKWATER_GPU_LOAN"
 #define UNREAD UINT64_MAX
 
-/* No call tells what a context and its code take. This is the least; the agent's tolerance covers the rest. */
+/* No call tells what a context takes. This is the least, and the agent's tolerance covers the rest. */
 #define CONTEXT_BYTES (UINT64_C(256) << 20)
 
 /* Five minutes. Tries are counted and not time, since the job may be suspended for hours between two. */
@@ -29,7 +29,7 @@ static uint64_t read_loan(void)
         bytes = bytes * 10 + (*at - '0');
     if (bytes && !*at)
         return bytes;
-    dprintf(STDERR_FILENO, "slackwater guard: ignoring " LOAN_VARIABLE "=%s: not a positive number of bytes\n", text);
+    dprintf(STDERR_FILENO, "slackwater guard: ignoring " LOAN_VARIABLE "=%s: not a size in bytes\n", text);
     return 0;
 }
 
@@ -58,8 +58,8 @@ static bool loan_is_free(uint64_t reserved)
 }
 
 /*
- * If the owner has grown into the unfilled part of the loan, the agent is about to suspend the job, which must
- * not fail first. The error stands only if the room was there both before and after a try.
+ * If the owner has grown into the unfilled part of the loan, the agent is about to suspend the job, which
+ * must not fail first. The error stands only if the room was there both before and after a try.
  */
 int retry_when_loan_is_free(const struct call *call, uint64_t reserved)
 {
@@ -87,7 +87,8 @@ int allocate_within_loan(const struct call *call)
     if (result == OUT_OF_MEMORY)
         result = retry_when_loan_is_free(call, need.bytes);
     if (result == SUCCESS && need.bytes)
-        put_record((struct record){need.kind, *(word *)call->argument[0], .bytes = need.bytes, .context = context});
+        put_record(
+            (struct record){need.kind, *(word *)call->argument[0], .bytes = need.bytes, .context = context});
     else
         return_bytes(need.bytes);
     return result;

@@ -1,4 +1,4 @@
-/* In a flash job the guard holds the process to its loan. It opens no file there, so CRIU has none to save. */
+/* In a flash job the guard holds the process to its loan. It opens no file that CRIU would have to save. */
 #pragma once
 
 #include "call.h"

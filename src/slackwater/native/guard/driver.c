@@ -32,13 +32,23 @@ lookup_function *next_dlsym(void)
     return next = of_another ? of_another : of_libc;
 }
 
+static void *open_driver_of(const char *name, int flags)
+{
+    return dlopen(name[0] == 'n' ? "libnvidia-ml.so.1" : "libcuda.so.1", RTLD_LAZY | flags);
+}
+
+void load_driver_of(const char *name)
+{
+    open_driver_of(name, 0);
+}
+
 static void *search(const char *name)
 {
     void *found = next_dlsym()(RTLD_NEXT, name);
     if (found)
         return found;
     /* A plug-in that is linked to the driver does not make it global. */
-    void *library = dlopen(name[0] == 'n' ? "libnvidia-ml.so.1" : "libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    void *library = open_driver_of(name, RTLD_NOLOAD);
     found = library ? next_dlsym()(library, name) : NULL;
     dlerror();
     return found;

@@ -15,6 +15,7 @@ lookup_function *next_dlsym(void);
 
 /* The next function of this name, or NULL. It never loads the driver. */
 void *driver_symbol(void *_Atomic *cache, const char *name);
+void load_driver_of(const char *name);
 
 word current_context(void); /* or 0 */
 int current_device(void);

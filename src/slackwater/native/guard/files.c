@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* dladdr takes the loader's lock, which a thread in a slow dlopen may hold for seconds, so it is asked once. */
+/* dladdr takes the loader's lock, which a slow dlopen may hold for seconds, so it is asked once. */
 static const char *own_path(void)
 {
     static const char *_Atomic path;
@@ -32,7 +32,9 @@ bool path_of(const char *name, char *path, size_t size)
 static int open_file(const char *name)
 {
     char path[256];
-    return path_of(name, path, sizeof path) ? syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+    if (!path_of(name, path, sizeof path))
+        return -1;
+    return syscall(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
 bool read_loans(const struct uuid *card, struct loans *loans)

@@ -1,7 +1,7 @@
 /*
- * The ways into the guard. A linked program calls the exported functions, which go on to the next library that
- * has the name. A program that looks a function up gets a stand-in, which goes on to exactly what was found.
- * So other preloaded libraries see the calls that they would have seen without the guard.
+ * The ways into the guard. A linked program calls the exported functions, which go on to the next library
+ * that has the name. A program that looks a function up gets a stand-in, which goes on to exactly what was
+ * found. So other preloaded libraries see the calls that they would have seen without the guard.
  */
 #include "hooks.h"
 
@@ -19,7 +19,7 @@ static const struct hook hooks[] = {HOOKS(AS_HOOK)};
 /* A call can come by twice, through another library's hooks. Only the outer one is handled. */
 static __thread bool inside;
 
-static int enter(const struct call *call)
+__attribute__((noinline)) static int enter(const struct call *call)
 {
     if (!call->target)
         return NOT_FOUND;
@@ -45,11 +45,19 @@ void *behind_export(const struct hook *hook)
     return driver_symbol(&found[hook - hooks], hook->name);
 }
 
+/* Some libraries define the driver's functions, to load it on first use. Their calls come here too. */
+__attribute__((noinline)) static void *target_of_export(const struct hook *hook)
+{
+    if (!behind_export(hook))
+        load_driver_of(hook->name);
+    return behind_export(hook);
+}
+
 #define DEFINE_EXPORT(name, handler, need) \
     EXPORT int name(PARAMETERS) \
     { \
         const struct hook *hook = &hooks[INDEX_##name]; \
-        return enter(&(struct call){hook, behind_export(hook), {ARGUMENTS}}); \
+        return enter(&(struct call){hook, target_of_export(hook), {ARGUMENTS}}); \
     }
 HOOKS(DEFINE_EXPORT)
 

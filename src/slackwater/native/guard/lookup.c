@@ -12,9 +12,8 @@ static void *look_up_guarded(void *handle, const char *name)
     void *found = next_dlsym()(handle, name);
     if (!is_export(hook, found))
         return found ? guarded_form(hook, found) : NULL;
-    /* A program that probes for the driver must not take the guard for it. This fails, and sets dlerror. */
-    void *volatile behind = has_driver ? found : next_dlsym()(RTLD_NEXT, name);
-    return behind;
+    /* A probe for the driver must not find the guard. Asking libdl fails, and sets dlerror. */
+    return has_driver ? found : next_dlsym()(dlopen("libdl.so.2", RTLD_LAZY), name);
 }
 
 __attribute__((noinline)) static lookup_function *choose_lookup(void *handle, const char *name)

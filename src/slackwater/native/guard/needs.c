@@ -51,8 +51,9 @@ struct need need_async(const struct call *call)
 struct need need_from_pool(const struct call *call)
 {
     struct record pool;
-    bool known = find_record(POOL, call->argument[2], &pool);
-    return (struct need){known ? pool.device : device_of_stream(call->argument[3]), call->argument[1], POINTER, false};
+    int device =
+        find_record(POOL, call->argument[2], &pool) ? pool.device : device_of_stream(call->argument[3]);
+    return (struct need){device, call->argument[1], POINTER, false};
 }
 
 int device_in_properties(word properties)
@@ -91,7 +92,8 @@ static struct need need_levels(const struct array_3d *array, unsigned levels)
         levels = 0;
     for (unsigned level = 0; level < levels && level < MAX_MIPMAP_LEVELS; level++) {
         uint64_t plane = times(extent(array->width, level), extent(array->height, level));
-        uint64_t elements = times(plane, extent(array->depth, array->flags & (LAYERED | CUBEMAP) ? 0 : level));
+        bool keeps_depth = array->flags & (LAYERED | CUBEMAP);
+        uint64_t elements = times(plane, extent(array->depth, keeps_depth ? 0 : level));
         bytes = plus(bytes, times(elements, times(array->channels, channel_bytes(array->format))));
     }
     return (struct need){current_device(), bytes, ARRAY, true};
@@ -100,7 +102,9 @@ static struct need need_levels(const struct array_3d *array, unsigned levels)
 struct need need_array(const struct call *call)
 {
     const struct array_2d *flat = (const struct array_2d *)call->argument[1];
-    return need_levels(flat ? &(struct array_3d){flat->width, flat->height, 0, flat->format, flat->channels, 0} : NULL, 1);
+    if (!flat)
+        return need_some(call);
+    return need_levels(&(struct array_3d){flat->width, flat->height, 0, flat->format, flat->channels, 0}, 1);
 }
 
 struct need need_array_3d(const struct call *call)

@@ -1,4 +1,4 @@
-/* Free memory as a program should see it: for an owner what is lent is free, and a borrower's card is its loan. */
+/* Memory queries. For an owner what is lent is free, and a borrower's card is its loan. */
 #include <errno.h>
 
 #include "agent.h"

@@ -1,4 +1,4 @@
-/* What this process has from the driver, by handle: its pools, and in a borrower all that counts against the loan. */
+/* What this process has, by handle: its pools, and in a borrower all that counts against the loan. */
 #pragma once
 
 #include "call.h"
@@ -20,7 +20,7 @@ bool reserve_bytes(uint64_t bytes, uint64_t limit);
 void return_bytes(uint64_t bytes);
 uint64_t reserved_bytes(void);
 
-/* Replaces a record of the same handle. A record that is replaced or dropped returns its bytes; one taken does not. */
+/* A record that is replaced or dropped returns its bytes. One that is taken does not. */
 void put_record(struct record record);
 bool find_record(enum kind kind, word handle, struct record *found);
 bool take_record(enum kind kind, word handle, struct record *taken);

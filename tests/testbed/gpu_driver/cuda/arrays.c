@@ -11,7 +11,8 @@ struct shape {
     unsigned format, channels, flags;
 };
 
-static const unsigned char bytes_of_format[] = {[1] = 1, [2] = 2, [3] = 4, [8] = 1, [9] = 2, [10] = 4, [16] = 2, [32] = 4};
+static const unsigned char bytes_of_format[] = {[1] = 1, [2] = 2,  [3] = 4,  [8] = 1,
+                                                [9] = 2, [10] = 4, [16] = 2, [32] = 4};
 
 EXPORT CUresult cuMipmappedArrayCreate(CUdeviceptr *handle, const struct shape *shape, unsigned levels)
 {
@@ -31,7 +32,8 @@ EXPORT CUresult cuArray3DCreate_v2(CUdeviceptr *handle, const struct shape *shap
 EXPORT CUresult cuArrayCreate_v2(CUdeviceptr *handle, const struct flat_shape *flat)
 {
     REQUIRE(flat, CUDA_ERROR_INVALID_VALUE);
-    return cuArray3DCreate_v2(handle, &(struct shape){flat->width, flat->height, 0, flat->format, flat->channels, 0});
+    return cuArray3DCreate_v2(handle,
+                              &(struct shape){flat->width, flat->height, 0, flat->format, flat->channels, 0});
 }
 
 EXPORT CUresult cuArrayDestroy(CUdeviceptr handle)

@@ -1,6 +1,6 @@
 /*
- * Modules and libraries. Code is PTX text, of which only the size of one global byte array counts: that is the
- * room it takes. A module takes it when it is loaded, a library at its first use. Kernels do nothing.
+ * Modules and libraries. Code is PTX text, of which only the size of one global byte array counts: that is
+ * the room it takes. A module takes it when it is loaded, a library at its first use. Kernels do nothing.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,7 +29,8 @@ static CUresult load(struct code *code)
 {
     CONTEXT_CALL();
     REQUIRE(code, CUDA_ERROR_INVALID_HANDLE);
-    return code->loaded_at ? CUDA_SUCCESS : take_memory(&code->loaded_at, code->bytes, IN_CODE, context->device, context);
+    return code->loaded_at ? CUDA_SUCCESS
+                           : take_memory(&code->loaded_at, code->bytes, IN_CODE, context->device, context);
 }
 
 static CUresult load_as(struct code **part, struct code *code)
@@ -91,8 +92,9 @@ EXPORT CUresult cuLibraryGetGlobal(CUdeviceptr *start, size_t *bytes, struct cod
 }
 
 #define LAUNCH_PARAMETERS \
-    (struct code *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y, \
-     unsigned block_z, unsigned shared_bytes, struct stream *stream, void **parameters, void **extra)
+    (struct code *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, \
+     unsigned block_y, unsigned block_z, unsigned shared_bytes, struct stream *stream, void **parameters, \
+     void **extra)
 
 static CUresult check_launch_stream(const struct stream *stream)
 {

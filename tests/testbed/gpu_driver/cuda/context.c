@@ -125,7 +125,8 @@ EXPORT CUresult cuCtxCreate_v2(struct context **created, unsigned flags, CUdevic
     return CUDA_SUCCESS;
 }
 
-EXPORT CUresult cuCtxCreate_v3(struct context **created, void *affinities, int count, unsigned flags, CUdevice device)
+EXPORT CUresult cuCtxCreate_v3(struct context **created, void *affinities, int count, unsigned flags,
+                               CUdevice device)
 {
     (void)affinities, (void)count;
     return cuCtxCreate_v2(created, flags, device);

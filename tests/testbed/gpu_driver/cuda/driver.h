@@ -60,7 +60,7 @@ CUresult context_of_stream(const struct stream *stream, struct context **context
 CUresult take_memory(CUdeviceptr *start, size_t bytes, enum place place, CUdevice device,
                      const struct context *ends_with);
 CUresult give_memory_back(CUdeviceptr start, enum place place);
-CUresult allocate(CUdeviceptr *start, size_t bytes, enum place place); /* a whole call, in the current context */
-CUresult free_at(CUdeviceptr start, enum place place);                 /* a whole call too */
+CUresult allocate(CUdeviceptr *start, size_t bytes, enum place place); /* a whole call */
+CUresult free_at(CUdeviceptr start, enum place place);                 /* a whole call */
 void free_memory_of(const struct context *context);
 void destroy_streams_of(const struct context *context);

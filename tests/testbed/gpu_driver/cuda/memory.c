@@ -20,7 +20,8 @@ static struct allocation {
 
 static void *map_untouched(size_t bytes)
 {
-    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void *start =
+        mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED)
         return NULL;
     madvise(start, bytes, MADV_NOHUGEPAGE); /* or one touched byte could cost 2 MiB */
@@ -121,7 +122,8 @@ EXPORT CUresult cuMemAlloc_v2(CUdeviceptr *start, size_t bytes)
     return allocate(start, bytes, ON_DEVICE);
 }
 
-EXPORT CUresult cuMemAllocPitch_v2(CUdeviceptr *start, size_t *pitch, size_t width, size_t height, unsigned element)
+EXPORT CUresult cuMemAllocPitch_v2(CUdeviceptr *start, size_t *pitch, size_t width, size_t height,
+                                   unsigned element)
 {
     REQUIRE(pitch && (element == 4 || element == 8 || element == 16), CUDA_ERROR_INVALID_VALUE);
     *pitch = (width + PITCH_ALIGNMENT - 1) / PITCH_ALIGNMENT * PITCH_ALIGNMENT;
@@ -138,7 +140,8 @@ EXPORT CUresult cuMemAllocManaged(CUdeviceptr *start, size_t bytes, unsigned fla
 EXPORT CUresult cuMemFree_v2(CUdeviceptr start)
 {
     DRIVER_CALL();
-    return give_memory_back(start, ON_DEVICE) == CUDA_SUCCESS ? CUDA_SUCCESS : give_memory_back(start, MANAGED);
+    return give_memory_back(start, ON_DEVICE) == CUDA_SUCCESS ? CUDA_SUCCESS
+                                                              : give_memory_back(start, MANAGED);
 }
 
 EXPORT CUresult cuMemAllocHost_v2(CUdeviceptr *start, size_t bytes)

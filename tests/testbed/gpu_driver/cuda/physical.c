@@ -34,7 +34,8 @@ static void free_unreferenced(void)
     }
 }
 
-EXPORT CUresult cuMemCreate(struct physical **handle, size_t bytes, const struct properties *properties, uint64_t flags)
+EXPORT CUresult cuMemCreate(struct physical **handle, size_t bytes, const struct properties *properties,
+                            uint64_t flags)
 {
     DRIVER_CALL();
     REQUIRE(handle && bytes > 0 && bytes % GRANULARITY == 0 && flags == 0, CUDA_ERROR_INVALID_VALUE);
@@ -59,7 +60,8 @@ EXPORT CUresult cuMemRelease(struct physical *handle)
     return CUDA_SUCCESS;
 }
 
-EXPORT CUresult cuMemAddressReserve(CUdeviceptr *start, size_t bytes, size_t alignment, CUdeviceptr hint, uint64_t flags)
+EXPORT CUresult cuMemAddressReserve(CUdeviceptr *start, size_t bytes, size_t alignment, CUdeviceptr hint,
+                                    uint64_t flags)
 {
     (void)alignment, (void)hint;
     DRIVER_CALL();
@@ -67,10 +69,12 @@ EXPORT CUresult cuMemAddressReserve(CUdeviceptr *start, size_t bytes, size_t ali
     return take_memory(start, bytes, ONLY_RESERVED, 0, NULL);
 }
 
-EXPORT CUresult cuMemMap(CUdeviceptr start, size_t bytes, size_t offset, struct physical *handle, uint64_t flags)
+EXPORT CUresult cuMemMap(CUdeviceptr start, size_t bytes, size_t offset, struct physical *handle,
+                         uint64_t flags)
 {
     DRIVER_CALL();
-    REQUIRE(is_handle(handle) && bytes == handle->bytes && offset == 0 && flags == 0, CUDA_ERROR_INVALID_VALUE);
+    REQUIRE(is_handle(handle) && bytes == handle->bytes && offset == 0 && flags == 0,
+            CUDA_ERROR_INVALID_VALUE);
     REQUIRE(!handle->mapped_at, CUDA_ERROR_NOT_SUPPORTED);
     TRY(check_device_range(start, bytes));
     handle->mapped_at = start;

@@ -29,7 +29,8 @@ EXPORT CUresult cuMemPoolCreate(struct pool **pool, const struct properties *pro
     return CUDA_SUCCESS;
 }
 
-static CUresult allocate_in_order(CUdeviceptr *start, size_t bytes, const struct pool *pool, struct stream *stream)
+static CUresult allocate_in_order(CUdeviceptr *start, size_t bytes, const struct pool *pool,
+                                  struct stream *stream)
 {
     DRIVER_CALL();
     struct context *context;
@@ -42,7 +43,8 @@ EXPORT CUresult cuMemAllocAsync(CUdeviceptr *start, size_t bytes, struct stream 
     return allocate_in_order(start, bytes, NULL, stream);
 }
 
-EXPORT CUresult cuMemAllocFromPoolAsync(CUdeviceptr *start, size_t bytes, struct pool *pool, struct stream *stream)
+EXPORT CUresult cuMemAllocFromPoolAsync(CUdeviceptr *start, size_t bytes, struct pool *pool,
+                                        struct stream *stream)
 {
     REQUIRE(pool, CUDA_ERROR_INVALID_VALUE);
     return allocate_in_order(start, bytes, pool, stream);
@@ -56,6 +58,6 @@ EXPORT CUresult cuMemFreeAsync(CUdeviceptr start, struct stream *stream)
 }
 
 PER_THREAD_FORM(cuMemAllocAsync, (CUdeviceptr *start, size_t bytes, void *stream), start, bytes, stream)
-PER_THREAD_FORM(cuMemAllocFromPoolAsync, (CUdeviceptr *start, size_t bytes, void *pool, void *stream), start, bytes,
-                pool, stream)
+PER_THREAD_FORM(cuMemAllocFromPoolAsync, (CUdeviceptr * start, size_t bytes, void *pool, void *stream), start,
+                bytes, pool, stream)
 PER_THREAD_FORM(cuMemFreeAsync, (CUdeviceptr start, void *stream), start, stream)

@@ -1,4 +1,4 @@
 #pragma once
 
-/* Opens another process's memfd. On failure errno is ESRCH for no such process, and ENODATA for no such file. */
+/* On failure errno is ESRCH for no such process, and ENODATA for no such file. */
 int open_memfd_of(int pid, const char *name);

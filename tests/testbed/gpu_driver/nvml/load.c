@@ -41,8 +41,8 @@ static unsigned load_of_card(const struct card *card)
 }
 
 /* As on a real card, an idle process has no sample, and no sample at all is an error. */
-EXPORT nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, struct sample *samples, unsigned *count,
-                                                    uint64_t last_seen)
+EXPORT nvmlReturn_t nvmlDeviceGetProcessUtilization(nvmlDevice_t device, struct sample *samples,
+                                                    unsigned *count, uint64_t last_seen)
 {
     DEVICE_QUERY(device, count);
     REQUIRE(!card.mig, NVML_ERROR_NOT_SUPPORTED);
