@@ -96,7 +96,7 @@ def test_another_preloaded_library_sees_the_same_calls_on_either_side(find, guar
 @pytest.mark.exhaustive
 def test_a_program_with_the_address_sanitiser_starts_and_is_guarded(guard, tmp_path):
     build_programs(tmp_path, "-fsanitize=address")
-    assert run(tmp_path / "finder", LD_PRELOAD=guard, **LOAN).stdout == HELD
+    assert run(tmp_path / "finder", LD_LIBRARY_PATH=tmp_path, LD_PRELOAD=guard, **LOAN).stdout == HELD
 
 
 @pytest.mark.parametrize("loan", ["", "8Gi", "0", "-1", "9" * 30])
@@ -163,6 +163,9 @@ def test_it_works_on_arm64_and_that_build_does_no_harm_here(find, tmp_path):
     )
     arm = (shutil.which("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu", "-E", f"LD_PRELOAD={guard} {other}")
 
-    assert run(*arm, tmp_path / "finder", **LOAN).stdout == HELD
-    assert run(*arm, tmp_path / "loader", tmp_path / "plugin.so", **LOAN).stdout == HELD
+    assert run(*arm, tmp_path / "finder", LD_LIBRARY_PATH=tmp_path, **LOAN).stdout == HELD
+    assert (
+        run(*arm, tmp_path / "loader", tmp_path / "plugin.so", LD_LIBRARY_PATH=tmp_path, **LOAN).stdout
+        == HELD
+    )
     assert find(guard, **LOAN).stdout == PASSED_ON
