@@ -560,6 +560,9 @@ spec:
                   card:
                     description: The card that its GPU state came from.
                     type: string
+                  gpuMemory:
+                    description: The bytes that its GPU state needs, where that is known.
+                    type: integer
                 required:
                 - id
                 - nodeName
@@ -648,6 +651,9 @@ spec:
                   card:
                     description: The card that its GPU state came from.
                     type: string
+                  gpuMemory:
+                    description: The bytes that its GPU state needs, where that is known.
+                    type: integer
                 required:
                 - id
                 - nodeName
@@ -736,6 +742,9 @@ spec:
                   card:
                     description: The card that its GPU state came from.
                     type: string
+                  gpuMemory:
+                    description: The bytes that its GPU state needs, where that is known.
+                    type: integer
                 required:
                 - id
                 - nodeName
@@ -744,6 +753,12 @@ spec:
                 type: object
                 description: The last one that could not be restored. It is kept for study until the job succeeds
                   or is deleted.
+              gpuLoadProfile:
+                description: The job's GPU utilisation in each hour of the day in UTC, in tens of percent, or -
+                  if unknown.
+                maxLength: 24
+                pattern: ^[-0-9]{24}$
+                type: string
               observedGeneration:
                 description: The generation of the spec that this describes.
                 type: integer

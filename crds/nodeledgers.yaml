@@ -69,6 +69,21 @@ spec:
                     x-kubernetes-validations:
                     - message: must be longer than zero
                       rule: self.matches('[1-9]')
+                  gpuBusyPercent:
+                    description: Borrowers' CUDA calls wait while the owner's own utilisation of the card is above
+                      this. At 100 they never do.
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  gpuSaveAfter:
+                    description: How long a job waits for its card's memory or compute, before it is saved and its
+                      pod is deleted.
+                    maxLength: 32
+                    pattern: ^(([0-9]{1,7}(?:\.[0-9]{1,3})?)(ms|s|m|h|d)){1,4}$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be longer than zero
+                      rule: self.matches('[1-9]')
                 type: object
                 description: The cluster's take-back settings.
               allocatable:
@@ -634,6 +649,14 @@ spec:
                       - model
                       - driver
                       type: object
+                    busy:
+                      description: Its owner has been computing for some time, so it gets no new loan.
+                      type: boolean
+                    loadProfile:
+                      description: Its owner's utilisation by the hour of the day.
+                      maxLength: 24
+                      pattern: ^[-0-9]{24}$
+                      type: string
                   required:
                   - ownerContainerId
                   - peak
@@ -781,12 +804,21 @@ spec:
                     gpuMoving:
                       description: Whether its GPU state is leaving the card or coming back right now.
                       type: boolean
+                    gpuYielding:
+                      description: Set from before its CUDA calls are locked for a busy owner, until after they
+                        are unlocked.
+                      type: boolean
+                    gpuLoadProfile:
+                      description: Its own utilisation of the card by the hour of the day.
+                      maxLength: 24
+                      pattern: ^[-0-9]{24}$
+                      type: string
                     parkedSince:
-                      description: When its GPU state left the card.
+                      description: When its GPU state left the card, or it began to yield.
                       format: date-time
                       type: string
                     parkedSeconds:
-                      description: How long its GPU state was off the card before that.
+                      description: How long it was off the card or yielding before that.
                       type: integer
                     resumes:
                       description: How often it went on from a checkpoint in this pod.

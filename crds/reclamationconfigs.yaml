@@ -80,6 +80,23 @@ spec:
                     x-kubernetes-validations:
                     - message: must be longer than zero
                       rule: self.matches('[1-9]')
+                  gpuBusyPercent:
+                    default: 20
+                    description: Borrowers' CUDA calls wait while the owner's own utilisation of the card is above
+                      this. At 100 they never do.
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                  gpuSaveAfter:
+                    default: 5m
+                    description: How long a job waits for its card's memory or compute, before it is saved and its
+                      pod is deleted.
+                    maxLength: 32
+                    pattern: ^(([0-9]{1,7}(?:\.[0-9]{1,3})?)(ms|s|m|h|d)){1,4}$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be longer than zero
+                      rule: self.matches('[1-9]')
                 type: object
                 default: {}
                 description: How long owners wait for borrowers.

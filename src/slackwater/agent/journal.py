@@ -56,7 +56,7 @@ class Journal:
             changes |= {"state": state, "since": now}
         for text in {"message", "save_problem"} & changes.keys():
             changes[text] = changes[text][-MESSAGE_LIMIT:]
-        is_parked = changes.get("gpu_parked", before.gpu_parked)
+        is_parked = any(changes.get(each, getattr(before, each)) for each in ("gpu_parked", "gpu_yielding"))
         if is_parked and not before.parked_since:
             changes["parked_since"] = now
         elif before.parked_since and not is_parked:

@@ -34,7 +34,7 @@ from slackwater.agent.stores.keeper import Keeper
 from slackwater.agent.tasks import Tasks
 from slackwater.agent.view import View
 from slackwater.api.base import at
-from slackwater.api.ledger import UNAVAILABLE, LedgerSpec, LedgerStatus, RunOrder
+from slackwater.api.ledger import LedgerSpec, LedgerStatus, RunOrder
 from slackwater.api.names import Resource
 from slackwater.decide.cluster import Pod
 from slackwater.kube.client import connect
@@ -160,8 +160,7 @@ class Agent:
         self._borrowers.confine(borrowers, grants or LedgerSpec(), now)
         if grants:
             jobs = self._jobs()
-            can_dump = not self.readiness.summary.startswith(UNAVAILABLE)
-            waiting = self._yielding.taken_back(jobs, grants.take_back, can_dump=can_dump)
+            waiting = self._yielding.taken_back(jobs, grants.take_back, can_dump=self.readiness.can_dump)
             self._runs.advance(jobs, grants, waiting | self._loans.taken_back(jobs) | self._borrowers.leaving)
             self.keeper.advance(grants, self._runs.images_in_use(grants))
             if any(job.order.loan for job in jobs):

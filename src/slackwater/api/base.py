@@ -74,6 +74,8 @@ PositiveDuration = Annotated[
 ]
 Time = AwareDatetime
 Amount = Annotated[int, Field(ge=0)]
+# A digit for each hour of the day in UTC: the mean load in tens of percent, at most 9, or - if it is unknown.
+LoadProfile = Annotated[str, Field(pattern=r"^[-0-9]{24}$", max_length=24)]
 # These name directories on the node.
 Uid = Annotated[str, Field(pattern=r"^[0-9a-z][-0-9a-z]*$", max_length=64)]
 

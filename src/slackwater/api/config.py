@@ -24,6 +24,11 @@ class TakeBackSettings(Model):
     """How long a borrower that is not checkpointed has to end, before it is killed."""
     checkpoint_deadline: PositiveDuration = "2m"
     """How long a checkpoint may take, before the job is killed."""
+    gpu_busy_percent: Annotated[int, Field(ge=0, le=100)] = 20
+    """Borrowers' CUDA calls wait while the owner's own utilisation of the card is above this. At 100 they
+    never do."""
+    gpu_save_after: PositiveDuration = "5m"
+    """How long a job waits for its card's memory or compute, before it is saved and its pod is deleted."""
 
 
 class StoreType(StrEnum):

@@ -5,7 +5,18 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field, WithJsonSchema
 
-from slackwater.api.base import Conditions, Json, Model, PositiveDuration, Quantity, Time, Uid, rule, rules
+from slackwater.api.base import (
+    Conditions,
+    Json,
+    LoadProfile,
+    Model,
+    PositiveDuration,
+    Quantity,
+    Time,
+    Uid,
+    rule,
+    rules,
+)
 from slackwater.api.images import Digest, GpuKind, Platform
 from slackwater.api.ledger import Loan, SignalTerms
 from slackwater.api.names import NVIDIA_GPU
@@ -332,6 +343,8 @@ class SavedImage(Model):
     """The running time that it holds."""
     card: str | None = None
     """The card that its GPU state came from."""
+    gpu_memory: int | None = None
+    """The bytes that its GPU state needs, where that is known."""
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -373,6 +386,8 @@ class FlashJobStatus(Model):
     """An older one that would outlive a node, until the last one would too."""
     failed_image: SavedImage | None = None
     """The last one that could not be restored. It is kept for study until the job succeeds or is deleted."""
+    gpu_load_profile: LoadProfile | None = None
+    """The job's GPU utilisation in each hour of the day in UTC, in tens of percent, or - if unknown."""
     observed_generation: int = 0
     """The generation of the spec that this describes."""
     conditions: Conditions = ()

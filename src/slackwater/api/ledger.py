@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from slackwater.api.base import Amount, Model, Time, Uid
+from slackwater.api.base import Amount, LoadProfile, Model, Time, Uid
 from slackwater.api.config import ImageSettings, TakeBackSettings
 from slackwater.api.gpu_trial import GpuTrialReport
 from slackwater.api.images import Digest, GpuKind, ImageReport, Peer, Platform, Saved, StoreReport, Transfer
@@ -215,6 +215,10 @@ class CardReport(Model):
     """Why the card is or is not lent."""
     kind: GpuKind | None = None
     """Its model and driver."""
+    busy: bool = False
+    """Its owner has been computing for some time, so it gets no new loan."""
+    load_profile: LoadProfile | None = None
+    """Its owner's utilisation by the hour of the day."""
 
 
 class RunState(StrEnum):
@@ -269,10 +273,14 @@ class RunReport(Model):
     """The card that its parked GPU state was taken from, if that is not its loan's."""
     gpu_moving: bool = False
     """Whether its GPU state is leaving the card or coming back right now."""
+    gpu_yielding: bool = False
+    """Set from before its CUDA calls are locked for a busy owner, until after they are unlocked."""
+    gpu_load_profile: LoadProfile | None = None
+    """Its own utilisation of the card by the hour of the day."""
     parked_since: Time | None = None
-    """When its GPU state left the card."""
+    """When its GPU state left the card, or it began to yield."""
     parked_seconds: int = 0
-    """How long its GPU state was off the card before that."""
+    """How long it was off the card or yielding before that."""
     resumes: int = 0
     """How often it went on from a checkpoint in this pod."""
 

@@ -92,6 +92,7 @@ class Reason(StrEnum):
     OWNER_NEEDS_CPU = "OwnerNeedsCPU", "Owners use the CPU that they had lent, or no longer lend it."
     OWNER_NEEDS_MEMORY = "OwnerNeedsMemory", "Owners use the memory that they had lent, or no longer lend it."
     OWNER_NEEDS_GPU_MEMORY = "OwnerNeedsGPUMemory", "The owner's use ate into the card's headroom."
+    OWNER_NEEDS_GPU_COMPUTE = "OwnerNeedsGPUCompute", "The card's owner is computing, so the job waits."
     OWNER_NEEDS_ROOM = "OwnerNeedsRoom", "A resized pod on the node needs its request back."
     LOAN_ENDED = "LoanEnded", "The card's owner ended, or no longer lends to this job."
 

@@ -89,7 +89,7 @@ def _start(
     too_soon = status.retry_time and snapshot.now < status.retry_time.timestamp()
     if too_soon or any(_may_live(pod, snapshot) for pod in pods):
         return record.set(phase=waiting)
-    place = placer.place(job.namespace, spec, status.image, turn=status.pods)
+    place = placer.place(job.namespace, spec, status.image, turn=status.pods, load=status.gpu_load_profile)
     if isinstance(place, NoPlace):
         return record.show(waiting, place.reason, place.message)
     run = Run(record_time=at(snapshot.now), loan=place.loan, nodes=place.hosts)

@@ -6,7 +6,7 @@ from slackwater.api.base import at
 from slackwater.api.flashjob import FlashJobSpec, OnFailure, Phase, Run, SavedImage
 from slackwater.api.ledger import HEARTBEAT_SECONDS, RunReport, RunState
 from slackwater.api.reasons import Reason
-from slackwater.decide import copies
+from slackwater.decide import copies, load_profiles
 from slackwater.decide.cluster import Meta, Pod, Snapshot
 from slackwater.decide.flash_record import SAVING_FAILURES, Record, unsaved, worked
 from slackwater.decide.placement import Placer
@@ -114,6 +114,9 @@ class Follower:
                 "stop_reason": run.stop_reason or self._stop_reason(run, in_the_way),
             }
         )
+        if report:
+            profile = load_profiles.updated(status.gpu_load_profile, report.gpu_load_profile)
+            self._record.set(gpu_load_profile=profile)
         self._record.set(run=run, restores=status.restores + resumes - (status.run or run).resumes)
         return run
 
@@ -122,7 +125,7 @@ class Follower:
         node, card = status.node_name or "", run.loan.card if run.loan else None
         if report and report.saved and not (status.image and status.image.id == report.saved.id):
             saved = report.saved
-            shared = saved.model_dump(exclude={"parked_seconds"})
+            shared = saved.model_dump(exclude={"parked_seconds"}) | {"gpu_memory": report.gpu_parked}
             image = SavedImage(**shared, node_name=node, work_seconds=0, card=report.gpu_origin or card)
             return self._record.adopt(
                 run, image, worked(run, saved.taken_at.timestamp(), saved.parked_seconds)
@@ -156,6 +159,9 @@ class Follower:
         elif report and report.gpu_parked is not None and report.reason:
             record.find("Suspended", True, report.reason)
             record.show(Phase.SUSPENDING if report.gpu_moving else Phase.SUSPENDED, report.reason)
+        elif report and report.gpu_yielding:
+            record.find("Suspended", True, Reason.OWNER_NEEDS_GPU_COMPUTE)
+            record.show(Phase.SUSPENDED, Reason.OWNER_NEEDS_GPU_COMPUTE)
         elif report and report.gpu_parked is not None and record.status.phase != Phase.RUNNING:
             record.show(Phase.RESTORING, Reason.STARTING, "Its GPU memory is coming back.")
         else:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from slackwater.api.flashjob import Capacity, FlashJobSpec, SavedImage
-from slackwater.api.ledger import Loan
+from slackwater.api.ledger import CardReport, Loan
 from slackwater.api.names import Resource
 from slackwater.api.quantities import describe_amount
 from slackwater.api.reasons import Reason
-from slackwater.decide import copies
+from slackwater.decide import copies, load_profiles
 from slackwater.decide.cluster import Snapshot, grouped
 from slackwater.decide.compatibility import card_misfit, node_misfit
 from slackwater.decide.flash_pod import loan_size, needs, tolerates
@@ -55,18 +55,24 @@ class Placer:
             self._on_loan[loan.card] += loan.memory
 
     def place(
-        self, namespace: str, spec: FlashJobSpec, image: SavedImage | None, turn: int = 0
+        self,
+        namespace: str,
+        spec: FlashJobSpec,
+        image: SavedImage | None,
+        turn: int = 0,
+        load: str | None = None,
     ) -> Place | NoPlace:
+        """`load` is the job's profile on a GPU."""
         if image and (cause := copies.why_unreachable(image, self._snapshot)):
             return NoPlace(Reason.WAITING_FOR_CHECKPOINT, cause)
         if image is None or not spec.checkpoint.transparent:
-            return self._place_loan(namespace, spec, None, list(self._nodes)) if spec.gpu else Place()
+            return self._place_loan(namespace, spec, None, list(self._nodes), load) if spec.gpu else Place()
         able = self.able_nodes(spec, image)
         if not able:
             inabilities = {name: self.inability(name, spec, image) for name in self._snapshot.nodes}
             return NoPlace(Reason.NO_COMPATIBLE_NODE, f"No node can restore it: {_summary(inabilities)}.")
         if spec.gpu:
-            return self._place_loan(namespace, spec, image, able)
+            return self._place_loan(namespace, spec, image, able, load)
         lacks = {name: self._lack(name, spec) for name in able}
         roomy = [name for name in able if not lacks[name]]
         if not roomy:
@@ -112,7 +118,12 @@ class Placer:
         )
 
     def _place_loan(
-        self, namespace: str, spec: FlashJobSpec, image: SavedImage | None, nodes: Sequence[str]
+        self,
+        namespace: str,
+        spec: FlashJobSpec,
+        image: SavedImage | None,
+        nodes: Sequence[str],
+        load: str | None,
     ) -> Place | NoPlace:
         size, misfits, cards = loan_size(spec), {}, []
         for loan in self._cards(namespace, spec, nodes):
@@ -123,24 +134,34 @@ class Placer:
         if misfits and not cards:
             return NoPlace(Reason.NO_COMPATIBLE_NODE, f"No lent card can restore it: {_summary(misfits)}.")
         cards.sort(key=lambda loan: (-loan.memory, loan.card))
-        large_enough = [card for card in cards if card.memory >= size]
-        large_enough.sort(key=lambda loan: not (image and loan.card == image.card))
+        # A job may hold a little more than its loan, and the agent would not let that back onto a full card.
+        needed = max(size, (image.gpu_memory or 0) if image else 0)
+        large_enough = [card for card in cards if card.memory >= needed]
         if not large_enough:
             most = describe_amount(Resource.MEMORY, cards[0].memory if cards else 0)
             where = "a card that can restore it" if image else "any one card"
-            wanted = describe_amount(Resource.MEMORY, size)
+            wanted = describe_amount(Resource.MEMORY, needed)
             message = f"The job needs {wanted}. The most that {where} lends to this namespace is {most}."
             message += "" if cards else " The condition LendingGPU of the owners' policies says why."
             return NoPlace(Reason.WAITING_FOR_GPU_MEMORY, message)
-        for card in large_enough:
+        quiet = [card for card in large_enough if not self._report(card).busy]
+        if not quiet:
+            return NoPlace(Reason.OWNER_NEEDS_GPU_COMPUTE, "Every card that has room has a busy owner.")
+        ranks = load_profiles.ranks(load, {card.card: self._report(card).load_profile for card in quiet})
+        quiet.sort(key=lambda loan: (not (image and loan.card == image.card), ranks[loan.card]))
+        for card in quiet:
             if not self._lack(card.node_name, spec):
                 self._on_loan[card.card] += size
                 self._promise(spec, card.node_name)
                 return Place(card.node_name, card.model_copy(update={"memory": size}))
-        node = large_enough[0].node_name
+        node = quiet[0].node_name
         return NoPlace(
             Reason.WAITING_FOR_CAPACITY, f"A card on {node} has room, but that node {self._lack(node, spec)}."
         )
+
+    def _report(self, loan: Loan) -> CardReport:
+        lenders = self._nodes[loan.node_name].gpu_lenders
+        return next(lender.cards[loan.card] for lender in lenders if loan.card in lender.cards)
 
     def _cards(self, namespace: str, spec: FlashJobSpec, nodes: Sequence[str]) -> Iterator[Loan]:
         """The largest loan that each card could still give this job."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from slackwater.agent.checkpoint import linux, mounts
 from slackwater.agent.checkpoint.criu_process import POD_NAMESPACES, Criu
-from slackwater.agent.checkpoint.rights import Rights, can_dump_other_users
+from slackwater.agent.checkpoint.rights import Rights, can_dump_user_of
 from slackwater.agent.checkpoint.room import Room
 from slackwater.agent.checkpoint.streams import log_pipes
 from slackwater.agent.processes import status_of
@@ -90,8 +90,7 @@ def dump(
 
 
 def _check_can_be_saved(pid: int) -> None:
-    status = status_of(pid)
-    if {status["Uid"][0], status["Gid"][0]} != {"0"} and not can_dump_other_users():
+    if not can_dump_user_of(pid):
         raise RuntimeError(
             "CRIU needs CAP_SYS_RESOURCE to save a process that is not root's, and this node lacks it"
         )

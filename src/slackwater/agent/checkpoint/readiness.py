@@ -6,8 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from slackwater.agent.checkpoint.platform import this_platform
-from slackwater.agent.checkpoint.rights import can_dump_other_users
+from slackwater.agent.checkpoint.rights import can_dump_other_users, can_dump_user_of
 from slackwater.agent.checkpoint.trial import round_trip
+from slackwater.agent.job_pod import JobPod
 from slackwater.agent.workers import WorkError
 from slackwater.api.base import MESSAGE_LIMIT
 from slackwater.api.images import Platform
@@ -35,6 +36,13 @@ class Readiness:
     @property
     def offer(self) -> Platform | None:
         return self.platform() if self._has_passed and self._runtime() else None
+
+    def can_dump(self, job: JobPod) -> bool:
+        """As far as is known without trying."""
+        try:
+            return self._has_passed and (pid := job.job_process()) is not None and can_dump_user_of(pid)
+        except OSError:
+            return False
 
     async def try_until_passed(self) -> None:
         wait = _SHORTEST_RETRY_SECONDS

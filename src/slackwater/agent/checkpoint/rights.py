@@ -176,6 +176,11 @@ def can_dump_other_users() -> bool:
     return has_capability(status_of("self"), _CAP_SYS_RESOURCE)
 
 
+def can_dump_user_of(pid: int) -> bool:
+    status = status_of(pid)
+    return {status["Uid"][0], status["Gid"][0]} == {"0"} or can_dump_other_users()
+
+
 def _hard_limits(pid: int) -> list[int]:
     """Without CAP_SYS_RESOURCE, only this file tells those of another user."""
     _, *rows = Path(f"/proc/{pid}/limits").read_text().splitlines()

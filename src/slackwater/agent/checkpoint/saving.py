@@ -101,7 +101,7 @@ class Saving:
     def is_due(self, job: JobPod) -> bool:
         report, interval = self._journal.get(job.uid), job.order.interval_seconds
         began = report.restored_at if job.order.restore_from and job.order.transparent else report.started_at
-        if not (interval and began) or self.periodic or report.gpu_parked is not None:
+        if not (interval and began) or self.periodic or report.gpu_parked is not None or report.gpu_yielding:
             return False
         last = self._last_attempt.get(job.uid, (report.saved.taken_at if report.saved else began).timestamp())
         return time.time() - last >= interval
