@@ -159,13 +159,13 @@ def test_it_works_on_arm64_and_that_build_does_no_harm_here(find, tmp_path):
     run("sh", gpu_guard.SOURCE_DIR / "build.sh", guard, CC=ARM_COMPILER, PATH=os.environ["PATH"])
     build_programs(tmp_path, compiler=ARM_COMPILER)
     other = compile_helper(
-        "interposer.c", tmp_path / "other.so", *LIBRARY, "-DBY_HANDLE=1", compiler=ARM_COMPILER
+        "interposer.c", tmp_path / "other.so", *LIBRARY, "-DBY_HANDLE=0", compiler=ARM_COMPILER
     )
-    arm = (shutil.which("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu", "-E", f"LD_PRELOAD={guard} {other}")
 
-    assert run(*arm, tmp_path / "finder", LD_LIBRARY_PATH=tmp_path, **LOAN).stdout == HELD
-    assert (
-        run(*arm, tmp_path / "loader", tmp_path / "plugin.so", LD_LIBRARY_PATH=tmp_path, **LOAN).stdout
-        == HELD
-    )
+    def on_arm(preloaded, *command):
+        emulator = (shutil.which("qemu-aarch64"), "-L", "/usr/aarch64-linux-gnu")
+        return run(*emulator, "-E", f"LD_PRELOAD={preloaded}", *command, LD_LIBRARY_PATH=tmp_path, **LOAN)
+
+    assert on_arm(f"{other} {guard}", tmp_path / "finder").stdout == HELD
+    assert on_arm(guard, tmp_path / "loader", tmp_path / "plugin.so").stdout == HELD
     assert find(guard, **LOAN).stdout == PASSED_ON
