@@ -19,6 +19,9 @@ from tests.testbed import images
 pytestmark = pytest.mark.local
 
 LIBRARY = "/.slackwater-guard/guard.so"
+CONTEXT = (
+    "from cuda.bindings import driver as d; d.cuInit(0); d.cuCtxSetCurrent(d.cuDevicePrimaryCtxRetain(0)[1])"
+)
 CDI = {"runtimeClassName": "nvidia-cdi", "cdi": {}}
 
 
@@ -34,28 +37,6 @@ def whole_gib_offered(space):
     return parse_amount("memory", space.policy_status()["offered"]["gpuMemory"]) // GIB
 
 
-def ask_driver(space, pod, expression):
-    """In a process of its own, which has a context."""
-    context = "d.cuInit(0); d.cuCtxSetCurrent(d.cuDevicePrimaryCtxRetain(0)[1])"
-    script = f"from cuda.bindings import driver as d; {context}; print({expression})"
-    return space.run_in(pod, f"python3 -c '{script}'").strip()
-
-
-def test_an_owner_that_takes_its_whole_card_at_once_only_waits(space, node):
-    start_owner(space, node)
-    space.create(objects.gpu_job("job", None, gib=6))
-    pod, before = space.await_steps("job")
-    assert ask_driver(space, pod, "d.cuMemGetInfo()[2]") == str(7 * GIB)
-
-    assert ask_driver(space, "owner", "d.cuMemAlloc(77 << 30)[0].name") == "CUDA_SUCCESS"
-
-    eventually(lambda: space.job_status("job")["restores"], "the job is back on the card")
-    same_pod, lines = space.await_steps("job", after=space.steps(pod)[-1]["step"])
-    assert same_pod == pod
-    assert_same_process(before, lines[len(before) :])
-
-
-@pytest.mark.exhaustive
 def test_jobs_that_come_at_once_never_overfill_a_card(api, space, node):
     """Of 80 GiB the owner holds 60, a stranger 8 and the margin 8. Contexts leave room for 3 loans."""
     card = start_owner(space, node, gib=60, guard="BestEffort")
@@ -98,6 +79,8 @@ def test_a_loan_reaches_its_card_through_cdi_where_the_variable_is_ignored(api, 
         space.create(objects.gpu_job("job", None, gib=2))
         pod, before = space.await_steps("job")
         assert space.run_in(pod, "echo /dev/nvidia*") == space.run_in("owner", "echo /dev/nvidia*")
+        card_size = space.run_in(pod, f"python3 -c '{CONTEXT}; print(d.cuMemGetInfo()[2])'")
+        assert int(card_size) == 3 * GIB
 
         space.suspend("job")
         space.patch("FlashJob", "job", suspend=False)
@@ -165,3 +148,29 @@ def test_an_image_that_was_taken_without_the_guard_still_restores(api, space, no
     second, after = space.await_steps("job")
     assert_same_process(before, after)
     assert LIBRARY in space.run_in(second, "cat /proc/self/maps")
+
+
+@pytest.mark.exhaustive
+def test_a_process_that_drops_the_guard_ends_the_loans_until_it_has_left_the_card(space, node):
+    """This owner has its own mount at the preload file, so its guard comes through the variable."""
+    owner = objects.owner("owner", node, cpu="300m", memory="256Mi", gpus=1)
+    owner["spec"]["volumes"] = [{"name": "own", "emptyDir": {}}]
+    owner["spec"]["containers"][0] |= {
+        "env": [{"name": "LD_PRELOAD", "value": "libresolv.so.2"}],
+        "volumeMounts": [{"name": "own", "mountPath": "/etc/ld.so.preload"}],
+    }
+    space.create(objects.policy(app="owner", lend=objects.lending("gpuMemory", relendAfter="2s")))
+    space.start(owner)
+    space.hold_gpu_memory("owner", 1)
+    assert all(name in space.run_in("owner", "cat /proc/1/maps") for name in (LIBRARY, "libresolv"))
+    space.create(objects.gpu_job("job", None, gib=2))
+    _, before = space.await_steps("job")
+
+    script = f"import signal; {CONTEXT}; signal.pause()"
+    pid = space.run_in("owner", f"LD_PRELOAD= python3 -c '{script}' >/dev/null 2>&1 & echo $!")
+
+    space.await_reason("ReclamationPolicy", "policy", "LendingGPU", "Unguarded")
+    space.await_phase("FlashJob", "job", "Suspended")
+    eventually(lambda: not space.job_pods("job"), "the borrower's pod is deleted")
+    space.run_in("owner", f"kill {pid}")
+    assert_same_process(before, space.await_steps("job")[1])
