@@ -95,12 +95,11 @@ def test_the_owner_gets_its_card_back_and_the_borrower_keeps_its_data(space, nod
 
 
 def start_guarded_owner(space, node):
-    """Gives its card. Its second container sees that card too, and gets no guard."""
+    """Gives its card. Its sidecar sees that card too, and gets no guard."""
     lend_gpu(space, guard="Required")
     owner = objects.owner("owner", node, cpu="300m", memory="256Mi", gpus=1)
     every_card = [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]
-    owner["spec"]["containers"].append(objects.container("side", objects.IDLE, env=every_card))
-    owner["metadata"]["annotations"] = {"kubectl.kubernetes.io/default-container": "main"}
+    owner["spec"]["initContainers"] = [objects.container("side", env=every_card, restartPolicy="Always")]
     space.start(owner)
     return space.run_in("owner", "echo $NVIDIA_VISIBLE_DEVICES").strip()
 

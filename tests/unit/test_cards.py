@@ -199,6 +199,11 @@ def test_a_card_that_has_to_be_cleared_is_left_by_all_and_gets_nobody_back():
     assert (set(decided.suspend), decided.resume) == ({"small", "middle", "large"}, ())
 
 
+@pytest.mark.parametrize(("free", "resumed"), [(29, ("unstarted",)), (30, ("old", "unstarted"))])
+def test_nobody_is_restored_into_what_a_job_that_could_not_be_locked_may_take(free, resumed):
+    assert guarded(free, parked("old"), Tenant("unstarted", 10, 0, parked=0)).resume == resumed
+
+
 @pytest.mark.parametrize(("promised", "resumed"), [(10, ("job",)), (11, ()), (float("inf"), ())])
 def test_nobody_comes_back_into_what_a_call_may_yet_take(promised, resumed):
     for job in (parked("job"), paused("job")):

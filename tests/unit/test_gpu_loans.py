@@ -127,6 +127,7 @@ class Scene:
         if self.worker_hangs:
             await asyncio.Event().wait()
         self.job_gib = 6 if arguments.get("expected") else 0
+        return 0.1
 
     async def _kill(self):
         self.pids, self.job_gib = set(), 0

@@ -71,9 +71,9 @@ stalls = st.builds(stall, st.none() | st.integers(1, 60), st.integers(0, 3), ans
 @given(st.integers(0, 60), st.integers(1, 30), st.integers(0, 30), st.lists(stalls, max_size=4))
 def test_calls_that_go_on_during_a_restore_leave_it_its_room(free, loan, back, calls):
     back = min(back, loan - 1)
-    answers, _ = weigh(card(free), [returning(loan, back), job(5)], calls)
+    answers, _ = weigh(card(free), [returning(loan, back), Tenant("half", 10 * GIB, 5 * GIB)], calls)
     going = [call for call, answer in zip(calls, answers, strict=True) if answer or call.answered]
-    assert not any(answers) or sum(call.size or math.inf for call in going) <= (free - loan + back) * GIB
+    assert not any(answers) or sum(call.size or math.inf for call in going) <= (free - loan + back - 5) * GIB
 
 
 @given(st.integers(0, 20), st.lists(st.integers(1, 15), max_size=4), st.integers(1, 90))

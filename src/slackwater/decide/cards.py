@@ -61,6 +61,12 @@ class Tenant:
         return max(self.loan, self.used, self.parked or 0)
 
     @property
+    def may_take(self) -> int:
+        """Even when taken back: until it is locked, and if it had no GPU state to lock it by."""
+        is_off = self.parked and not (self.used or self.in_transit or self.leaving)
+        return 0 if is_off else self.claim - self.used
+
+    @property
     def exceeds_loan(self) -> bool:
         return self.used > self.loan + _CONTEXT_ALLOWANCE
 
@@ -218,9 +224,12 @@ def _too_late(
 def _may_resume(card: Card, tenants: Sequence[Tenant], spare: float) -> tuple[str, ...]:
     """A restore into too little memory is fatal, so both the forecast and the card itself must have room."""
     unlent = card.reserve.lendable - sum(tenant.claim for tenant in tenants if tenant.is_present)
+    absent = [tenant for tenant in tenants if not tenant.is_present]
+    spare -= sum(tenant.may_take for tenant in absent)
     resume = [tenant.pod_uid for tenant in tenants if tenant.is_paused and spare >= 0]
-    for tenant in tenants:
-        if not tenant.is_present and tenant.claim <= min(unlent, spare):
+    for tenant in absent:
+        more = tenant.claim - tenant.may_take
+        if tenant.claim <= unlent and more <= spare:
             resume.append(tenant.pod_uid)
-            unlent, spare = unlent - tenant.claim, spare - tenant.claim
+            unlent, spare = unlent - tenant.claim, spare - more
     return tuple(resume)

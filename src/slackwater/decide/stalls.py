@@ -52,11 +52,13 @@ def weigh(
 ) -> tuple[list[Answer | None], Demand]:
     """`stalls` come oldest first. None means no answer yet, or none again."""
     held, restores = held_by(card, tenants), [tenant for tenant in tenants if tenant.returning]
-    to_restore = sum(tenant.claim - tenant.used for tenant in restores)
+    # Beside a restore, the other borrowers' unfilled loans are not free either: they may be filled first.
+    is_unfinished = any(tenant.may_take for tenant in restores)
+    spoken_for = sum(tenant.may_take for tenant in tenants) if is_unfinished else 0
     cushion = _CUSHION if restores else 0
     # What was granted may have been taken already. So it holds restores back, but takes nobody back.
     granted = sum(math.inf if stall.size is None else stall.size for stall in stalls if stall.answered)
-    room = card.free - (to_restore + cushion + granted if restores else 0)
+    room = card.free - (spoken_for + cushion + granted if restores else 0)
     answers: list[Answer | None] = []
     size, step, patience = 0, False, math.inf
 
@@ -72,7 +74,7 @@ def weigh(
             step, patience = step or bool(stall.failures), min(patience, stall.patience)
         elif need <= room:
             answer, room = Answer.ROOM_MADE, room - need
-        elif need > card.free + held and not to_restore:
+        elif need > card.free + held and not is_unfinished:
             answer = Answer.NO_MORE
         elif size + need <= card.free + held:
             size, patience = size + need, min(patience, stall.patience)

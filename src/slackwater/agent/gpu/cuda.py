@@ -17,24 +17,30 @@ from slackwater.agent.processes import has_exited
 _State, _Result = driver.CUprocessState, driver.CUresult
 
 
-def gpu_checkpoint(pids: list[int], on_card: list[int]) -> None:
-    """All processes are locked before any is moved, since they may be waiting for each other's work."""
+def gpu_checkpoint(pids: list[int], on_card: list[int]) -> float:
+    """All processes are locked before any is moved, since they may be waiting for each other's work.
+
+    Gives the seconds that the copying took, as gpu_restore does.
+    """
     states = _states(pids)
     if unknown := {pid for pid in on_card if pid not in states and not has_exited(pid)}:
         raise RuntimeError(f"the driver cannot checkpoint processes {sorted(unknown)}")
     for pid, state in states.items():
         if state == _State.CU_PROCESS_STATE_RUNNING:
             _call("Lock", pid)
+    began = time.monotonic()
     for pid, state in states.items():
         if state != _State.CU_PROCESS_STATE_CHECKPOINTED:
             _call("Checkpoint", pid)
+    return time.monotonic() - began
 
 
-def gpu_restore(pids: list[int], expected: bool, pairs: dict[str, str]) -> None:
+def gpu_restore(pids: list[int], expected: bool, pairs: dict[str, str]) -> float:
     """`expected` says that some GPU memory was saved. `pairs` gives the new card by the old one."""
     states = _states(pids)
     if expected and not states:
         raise RuntimeError("the driver knows none of the job's processes")
+    began = time.monotonic()
     for pid, state in states.items():
         if state == _State.CU_PROCESS_STATE_CHECKPOINTED and pairs:
             _restore_elsewhere(pid, pairs)
@@ -43,6 +49,7 @@ def gpu_restore(pids: list[int], expected: bool, pairs: dict[str, str]) -> None:
     for pid, state in states.items():
         if state != _State.CU_PROCESS_STATE_RUNNING:
             _call("Unlock", pid)
+    return time.monotonic() - began
 
 
 def gpu_lock(pids: list[int], on_card: list[int], seconds: float) -> str:

@@ -19,8 +19,8 @@ _ANSWERS = {Answer.ROOM_MADE: b"R", Answer.NO_MORE: b"N"}
 _MOST_CONNECTIONS = 64
 # So that a flood takes turns with the rest of the agent.
 _ACCEPTS_AT_ONCE = 16
-# How long a process that was refused is refused unexamined.
-_REFUSAL_SECONDS = 1
+# How long a process is known without a new look at its cgroup, which a flood would make costly.
+_KNOWN_SECONDS = 1
 
 
 @dataclass(eq=False, slots=True)
@@ -53,8 +53,8 @@ class GuardServer:
         """`cards_of` gives the cards that a process may ask for."""
         self._listener, self._cards_of, self._stir = listener, cards_of, stir
         self._calls: list[_Call] = []
-        self._refused: set[int] = set()
-        self._refused_until = 0.0
+        self._known: dict[int, frozenset[str]] = {}
+        self._known_until = 0.0
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(listener, self._accept)
 
@@ -88,12 +88,11 @@ class GuardServer:
                 connection.close()
 
     def _admit(self, pid: int) -> frozenset[str]:
-        if time.monotonic() > self._refused_until:
-            self._refused, self._refused_until = set(), time.monotonic() + _REFUSAL_SECONDS
-        cards = frozenset() if pid in self._refused else self._cards_of(pid)
-        if not cards:
-            self._refused.add(pid)
-        return cards
+        if time.monotonic() > self._known_until:
+            self._known, self._known_until = {}, time.monotonic() + _KNOWN_SECONDS
+        if pid not in self._known:
+            self._known[pid] = self._cards_of(pid)
+        return self._known[pid]
 
     def _attend(self, call: _Call) -> None:
         call.connection.setblocking(False)

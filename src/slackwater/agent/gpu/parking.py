@@ -122,13 +122,13 @@ class Parking:
     async def _move(
         self, job: JobPod, loan: Loan, operation: str, arguments: dict[str, Any], size: int
     ) -> None:
-        move = self._moves[job.uid] = _Move(operation, time.monotonic(), size)
+        self._moves[job.uid] = _Move(operation, time.monotonic(), size)
         try:
-            await self.workers.call(operation, arguments, _DEADLINE_SECONDS)
+            seconds = await self.workers.call(operation, arguments, _DEADLINE_SECONDS)
         finally:
             del self._moves[job.uid]
         if size:
-            self._measured[loan.card, operation].append((size, time.monotonic() - move.began))
+            self._measured[loan.card, operation].append((size, seconds))
 
     async def _give_up(self, job: JobPod, failure: Reason, error: WorkError) -> None:
         if self._journal.get(job.uid).state != RunState.KILLING:
