@@ -83,7 +83,9 @@ def test_a_card_that_is_not_lent_says_why(change, reason):
 def test_under_the_required_guard_an_injected_owner_lends_what_its_agent_allows(gib, reason, borrowers):
     policy = a.lending_gpu(guard="Required")
     owner, _ = with_guard(a.gpu_owner(), policy)
-    cluster = FakeCluster(owner, policy, gpu_job()).measure_card("model", gib * GIB, reason=reason).settle()
+    cluster = FakeCluster(owner, policy, gpu_job()).measure_card("model", gib * GIB, reason=reason)
+    assert loans(cluster.settle()) == {}, "an agent from before the guard reports no trial"
+    cluster.report(gpuTrial={"state": "Passed"}).settle()
     assert cluster.grants().owners[uid_of("model")].containers["main"].gpu.guard_required
     assert (gist(cluster.policy(), "LendingGPU")[1], list(loans(cluster))) == (reason, borrowers)
 
