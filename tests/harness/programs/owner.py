@@ -1,5 +1,6 @@
-"""An owner whose load is set from outside, by numbers in /tmp/cpu, /tmp/memory (MiB) and /tmp/gpu (GiB)."""
+"""An owner whose load is set by numbers in /tmp: cpu, memory (MiB), gpu (GiB) and gpu_percent."""
 
+import ctypes
 import signal
 import sys
 import time
@@ -39,6 +40,8 @@ while True:
         while len(gpu_blocks) > setting("gpu"):
             check(*driver.cuMemFree(gpu_blocks.pop()))
         print("gpu", len(gpu_blocks), flush=True)
+    if driver and setting("gpu_percent"):
+        ctypes.CDLL("libcuda.so.1").emulated_gpu_set_load(setting("gpu_percent"))
     turn_ends = time.monotonic() + 0.2
     if setting("cpu"):
         while time.monotonic() < turn_ends:

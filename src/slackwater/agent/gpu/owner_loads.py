@@ -34,6 +34,7 @@ class OwnerLoads:
         # By pod UID and card, of owners and borrowers alike.
         self._days = self._file.load()
         self._cards: dict[str, _Card] = {}
+        self._pods: Set[str] = set()
 
     def must_yield(self, uuid: str) -> bool:
         return uuid in self._cards and self._cards[uuid].contention.must_yield
@@ -47,6 +48,7 @@ class OwnerLoads:
         if self._cards.keys() - looks.keys():
             metrics.GPU_OWNER_LOAD.clear()
         self._cards = {uuid: self._card(look, now) for uuid, look in looks.items()}
+        self._pods = {uid for look in looks.values() for uid in (look.lender.pod_uid, *look.borrowers)}
         for uuid, card in self._cards.items():
             for load in card.reader.new_samples(now):
                 self._take_in(card, looks[uuid], load, locked, settings, now)
@@ -96,7 +98,6 @@ class OwnerLoads:
         before = self._days.get(f"{pod_uid}/{uuid}", Day())
         day = self._days[f"{pod_uid}/{uuid}"] = before.with_sample(percent, time.time())
         if (day.profile, day.latest_hour) != (before.profile, before.latest_hour):
-            pods = {pod_uid, *self._journal.reports, *(card.owner for card in self._cards.values())}
-            self._days = {name: each for name, each in self._days.items() if name.partition("/")[0] in pods}
+            self._days = {key: each for key, each in self._days.items() if key.split("/")[0] in self._pods}
             self._file.save(self._days)
         return day.profile if day.profile != before.profile else None
