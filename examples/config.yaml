@@ -9,6 +9,10 @@ spec:
     throttleFor: 20s
     evictionGrace: 10s
     checkpointDeadline: 2m
+  checkpoints:
+    store: Node
+    nodeQuota: 200Gi
+    keepFreePercent: 10
   rateCaps:
     resizesPerMinute: 300
     evictionsPerHour: 10

@@ -6,6 +6,8 @@ metadata:
   name: count
 spec:
   capacity: Reclaimed
+  checkpoint:
+    interval: 5m  # what a dead node can cost
   template:
     spec:
       securityContext:

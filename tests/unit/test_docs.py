@@ -6,6 +6,7 @@ from pathlib import Path
 from prometheus_client import REGISTRY
 
 import slackwater.agent.metrics
+import slackwater.agent.stores.metrics
 import slackwater.operator.metrics  # noqa: F401 - importing registers the metrics
 from slackwater.api.reasons import Reason
 

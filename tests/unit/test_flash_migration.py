@@ -137,6 +137,11 @@ class TestADeadNode:
         assert list(cluster.wait(1).save().grants(OTHER).transfers) == wanted
         assert cluster.carry_out(OTHER).job().image.work_seconds == 101
 
+    def test_an_image_that_its_node_has_dropped_is_not_waited_for(self):
+        cluster = Nodes(a.config(checkpoints=S3), checkpoint=PERIODIC).run_on().save()
+        cluster.report(images={cluster.job().image.id: None})
+        assert cluster.wait(1).save().job().image.work_seconds == 101
+
     def test_a_process_that_outlived_its_fencing_is_killed_when_the_node_is_back(self):
         cluster = Nodes().run_on().fail(NODE, fenced=True).wait(5).settle()
         assert (cluster.job().pod_name, cluster.order("sweep-1").superseded) == ("sweep-2", True)

@@ -82,7 +82,9 @@ def is_being_copied(image: SavedImage | None, snapshot: Snapshot) -> bool:
     if image is None or outlives_a_node(image, snapshot) or copy_problem(image, snapshot):
         return False
     has_target = bool(image.copies or snapshot.settings.checkpoints.store_name)
-    return has_target and _age(image, snapshot) < _LONGEST_COPY_SECONDS
+    return (
+        has_target and bool(live_holders(image, snapshot)) and _age(image, snapshot) < _LONGEST_COPY_SECONDS
+    )
 
 
 def with_copies(
