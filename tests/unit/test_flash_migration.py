@@ -59,6 +59,11 @@ class TestWhereAJobGoesOn:
         cluster.edit(f"nodes/{OTHER}", spec={"unschedulable": None}).settle().delete("pods/sweep-2").settle()
         assert (allowed_nodes(cluster), cluster.job().lost_work_seconds) == ([NODE, OTHER], 0)
 
+    def test_a_saved_pod_is_deleted_once_the_kubelet_has_seen_it_end(self):
+        cluster = Nodes().run_on().save("Checkpointed")
+        assert "deletionTimestamp" not in cluster.get("pods/sweep-1")["metadata"]
+        assert "deletionTimestamp" in cluster.end_pod("sweep-1", 137).settle().get("pods/sweep-1")["metadata"]
+
     def test_a_drained_pod_that_is_gone_before_the_agent_reports_loses_nothing(self):
         cluster = Nodes().run_on().cordon().delete("pods/sweep-1").settle()
         job = cluster.save("Checkpointed", reason="PodDeleted").job()

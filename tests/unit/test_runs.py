@@ -28,10 +28,14 @@ def step(
 ):
     report = state and RunReport(state=state, since=at(0), restored_at=at(0) if restored else None)
     ordered, seen = RunOrder(**{"job": "shop/sweep", "transparent": True} | order), pod and parse.pod(pod)
-    reason = stop_reason(ordered, seen, stop)
+    reason = stop_reason(ordered, seen, stop, booted=a.NOW)
     return next_step(
         ordered, report, seen, reason, has_processes=processes, busy=busy, is_overdue=late, save_is_due=due
     )
+
+
+def admitted(pod, seconds_after_boot):
+    return a.merged(pod, {"status": {"startTime": a.timestamp(a.NOW + seconds_after_boot)}})
 
 
 RULES = {
@@ -40,6 +44,12 @@ RULES = {
     "even during a periodic checkpoint": ({"stop": STOP, "busy": True}, Step.GIVE_NOTICE),
     "so is one whose pod is being deleted": ({"pod": HELD}, Step.GIVE_NOTICE),
     "unless the hook is the job's own": ({"pod": HELD, "transparent": False}, None),
+    "one that was half started before a reboot is given up": (
+        {"pod": admitted(STARTING, -60)},
+        Step.GIVE_NOTICE,
+    ),
+    "but not one that came after it": ({"pod": admitted(STARTING, 5)}, None),
+    "nor one that has started all the same": ({"pod": admitted(RUNNING, -60)}, None),
     "a periodic checkpoint is taken when due": ({"due": True}, Step.SAVE),
     "but not of a deleted job": ({"due": True, "unwanted": True}, None),
     "nor during another step": ({"due": True, "busy": True}, None),

@@ -36,10 +36,8 @@ class Journal:
 
     def _went_down(self, when: datetime) -> None:
         for uid, report in self._reports.items():
-            if report.started_at:
+            if report.started_at or report.restored_at:
                 self.write(uid, ended_at=report.ended_at or when)
-            elif report.restored_at:  # The kubelet runs the init containers again, and one waits for us.
-                self.write(uid, restored_at=None)
 
     @property
     def reports(self) -> Mapping[str, RunReport]:

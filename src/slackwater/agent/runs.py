@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping, Sequence
 
+from slackwater.agent import processes
 from slackwater.agent.checkpoint.restoring import Restoring
 from slackwater.agent.checkpoint.saving import Saving
 from slackwater.agent.endings import stop
@@ -20,10 +21,11 @@ class Runs:
         self._journal, self._saving, self._restoring, self._tasks = journal, saving, restoring, tasks
 
     def advance(self, jobs: Sequence[JobPod], grants: LedgerSpec, taken_back: Mapping[str, Reason]) -> None:
+        booted = processes.start_time(1) if jobs else 0
         for job in jobs:
             if job.pod and job.pod.main.started and not self._journal.get(job.uid).started_at:
                 self._journal.write(job.uid, started_at=at(job.pod.main.started))
-            self._advance(job, grants, stop_reason(job.order, job.pod, taken_back.get(job.uid)))
+            self._advance(job, grants, stop_reason(job.order, job.pod, taken_back.get(job.uid), booted))
         self._journal.keep_only(grants.runs)
         self._saving.keep_only(grants.runs)
         if jobs:

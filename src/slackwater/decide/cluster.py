@@ -122,6 +122,8 @@ class Pod:
     node: str = ""
     phase: str = "Pending"
     qos: Qos = Qos.BURSTABLE
+    # When the kubelet took it on.
+    admitted: float | None = None
     priority: int = 0
     grace_seconds: int = 30
     overhead: Amounts = field(default_factory=dict)

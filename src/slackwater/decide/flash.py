@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from slackwater.api.base import Finding, at, with_findings
 from slackwater.api.flashjob import FlashJobSpec, FlashJobStatus, Phase, Run
-from slackwater.api.ledger import UNAVAILABLE
+from slackwater.api.ledger import UNAVAILABLE, RunState
 from slackwater.api.reasons import Reason
 from slackwater.decide import copies
 from slackwater.decide.cluster import Job, Meta, Pod, Snapshot
@@ -52,9 +52,16 @@ def plan_job(
         job,
         status,
         create_pod=status.run is not None and status.run.pod_uid is None and not job.meta.deleting,
-        delete_pods=tuple(pod for pod in pods if pod.meta.name != status.pod_name and not pod.meta.deleting),
+        delete_pods=tuple(pod for pod in pods if pod.meta.name != status.pod_name and _can_go(pod, snapshot)),
         delete_job=_has_expired(spec, status, snapshot.now) and not job.meta.deleting,
     )
+
+
+def _can_go(pod: Pod, snapshot: Snapshot) -> bool:
+    """The kubelet is left to notice the end of a saved pod, or it would try the hook and report that."""
+    node = snapshot.report(pod.node)
+    report = node.runs.get(pod.uid) if node else None
+    return not pod.meta.deleting and (pod.ended or report is None or report.state != RunState.CHECKPOINTED)
 
 
 def _keep_deadline(spec: FlashJobSpec, record: Record, now: float) -> None:

@@ -24,8 +24,11 @@ class Step(Enum):
     KILL_OVERDUE = auto()
 
 
-def stop_reason(order: RunOrder, pod: Pod | None, taken_back: Reason | None) -> Reason | None:
+def stop_reason(order: RunOrder, pod: Pod | None, taken_back: Reason | None, booted: float) -> Reason | None:
     """A pod that is being deleted is left to the kubelet, unless it has the hook that makes that wait."""
+    # The kubelet may neither start nor fail a pod that was half started when the node went down.
+    if pod and pod.admitted and pod.admitted + 1 < booted and not pod.main.started:
+        return Reason.INTERRUPTED
     if pod is None or not pod.meta.deleting:
         return order.stop_reason or taken_back
     is_held = pod.main.has_stop_hook and (order.transparent or order.signal is not None)

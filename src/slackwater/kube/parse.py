@@ -87,6 +87,7 @@ def pod(body: Json) -> Pod:
         node=spec.get("nodeName", ""),
         phase=status.get("phase", "Pending"),
         qos=Qos(status.get("qosClass", Qos.BURSTABLE)),
+        admitted=_seconds(status.get("startTime")),
         priority=spec.get("priority", 0),
         grace_seconds=spec.get("terminationGracePeriodSeconds", 30),
         overhead=_amounts(spec.get("overhead")),
