@@ -4,7 +4,6 @@ CRIU always runs in the pod's network, IPC and UTS namespaces. It then saves non
 process simply inherits the new pod's. Of the mounts it saves only the table: each is taken from the new pod.
 """
 
-import sys
 from pathlib import Path
 
 from slackwater.agent.checkpoint.dump import dump
@@ -18,7 +17,7 @@ def checkpoint(
     scratch_mounts: list[str],
     image: str,
     logs: str,
-    room: int = sys.maxsize,
+    room: int,
     leave_running: bool = False,
 ) -> None:
     """Leaves the job running, or stopped and not dead. After a failure it runs. `room` is in bytes."""
