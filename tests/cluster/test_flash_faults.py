@@ -287,6 +287,7 @@ def test_a_job_leaves_a_cut_off_node_only_on_the_administrators_word(api, space,
         with faults.out_of_service(node):
             job.await_work_on(job.target)
 
+    assert job.witness.twins, "the administrator was wrong, and the witness did not see it"
     eventually(lambda: not job.witness.runs_on(node), "the process that was given up is killed", timeout=120)
     space.finish("job")
     status = space.await_phase("FlashJob", "job", "Succeeded")
