@@ -513,6 +513,10 @@ spec:
                     items:
                       type: string
                     type: array
+                  failedAt:
+                    description: When the last of them failed.
+                    format: date-time
+                    type: string
                   platform:
                     description: What its process needs of a node.
                     properties:
@@ -601,6 +605,10 @@ spec:
                     items:
                       type: string
                     type: array
+                  failedAt:
+                    description: When the last of them failed.
+                    format: date-time
+                    type: string
                   platform:
                     description: What its process needs of a node.
                     properties:
@@ -689,6 +697,10 @@ spec:
                     items:
                       type: string
                     type: array
+                  failedAt:
+                    description: When the last of them failed.
+                    format: date-time
+                    type: string
                   platform:
                     description: What its process needs of a node.
                     properties:

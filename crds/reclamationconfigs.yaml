@@ -136,7 +136,8 @@ spec:
                     minimum: 0
                     type: integer
                   namespaceQuota:
-                    description: The most that the latest images of one namespace's jobs add up to.
+                    description: A job's new image may take this much, less the latest images of its namespace's
+                      other jobs.
                     maxLength: 64
                     minimum: 0
                     pattern: ^\+?([0-9]{1,24}(?:\.[0-9]{0,24})?|\.[0-9]{1,24})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,2})?$

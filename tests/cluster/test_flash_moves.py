@@ -84,10 +84,14 @@ def test_a_preempted_job_goes_on_elsewhere_and_again_when_that_pod_is_deleted(ap
 
 def test_a_program_that_does_not_save_on_its_signal_goes_on_from_what_it_saved_before(space, node):
     space.create(
-        saver("exits", "exits", node), saver("ignores", "ignores", node, gracePeriod="500ms", interval="1s")
+        saver("exits", "exits", node),
+        saver("crashes", "crashes", node, interval="1s"),
+        saver("ignores", "ignores", node, gracePeriod="500ms", interval="1s"),
     )
-    first = {name: space.await_steps(name, after=6) for name in ("exits", "ignores")}
-    eventually(lambda: space.job_status("ignores")["lastCheckpointTime"], "the directory is copied")
+    first = {name: space.await_steps(name, after=6) for name in ("exits", "crashes", "ignores")}
+    eventually(
+        lambda: all(space.job_status(name)["image"] for name in ("crashes", "ignores")), "they are saved"
+    )
 
     for pod, _ in first.values():
         space.delete("Pod", pod)
@@ -99,6 +103,7 @@ def test_a_program_that_does_not_save_on_its_signal_goes_on_from_what_it_saved_b
             1,
             True,
         )
+    assert "died of signal 11" in condition(space.get("FlashJob", "crashes"), "WorkLost")["message"]
     lost = condition(space.get("FlashJob", "ignores"), "WorkLost")
     assert (lost["reason"], "did not exit within 0.5 s of SIGUSR1" in lost["message"]) == (
         "CheckpointFailed",

@@ -24,7 +24,7 @@ from slackwater.agent.workers import WorkError
 from slackwater.api.base import at
 from slackwater.api.config import TakeBackSettings
 from slackwater.api.images import Platform, Transfer
-from slackwater.api.ledger import LedgerSpec, Loan, Owner, RunOrder, RunState
+from slackwater.api.ledger import LedgerSpec, Loan, Owner, RunOrder, RunState, SignalTerms
 from slackwater.api.quantities import GIB
 from slackwater.api.reasons import Reason
 from slackwater.kube import parse
@@ -69,6 +69,7 @@ class Node:
         self.directory, self.outcomes, self.called = directory, {}, []
         self.cgroup = Processes([SANDBOX_PID], Processes([JOB_PID]))
         self.order = RunOrder(job="shop/sweep", transparent=True)
+        self.others = []
         self.owner_gib, self.job_gib, self.max_stall = 1, 0, 30
         self.images, self.pod, self.platform, self.grants = Images(directory), POD, PLATFORM, {}
         for module in (drafts, restoring, parking):
@@ -115,9 +116,11 @@ class Node:
 
         async def turn_until(act):
             while not act():
-                jobs = [self.job]
+                jobs = [self.job, *self.others]
                 await self.loans.watch(jobs if self.order.loan else [])
-                grants = LedgerSpec(runs={POD.uid: self.order}, images=("earlier",), **self.grants)
+                grants = LedgerSpec(
+                    runs={job.uid: job.order for job in jobs}, images=("earlier",), **self.grants
+                )
                 self.runs.advance(jobs, grants, self.loans.taken_back(jobs))
                 self.keeper.advance(grants, self.runs.images_in_use(grants))
                 await asyncio.sleep(0.001)
@@ -255,6 +258,31 @@ def test_a_periodic_checkpoint_that_hangs_does_not_keep_an_owner_waiting_past_th
         node.reaches(RunState.STOPPED),
     )
     assert (report.reason, node.cgroup.pids(), node.called) == ("CheckpointFailed", set(), ["checkpoint"])
+
+
+def test_a_job_with_a_short_interval_does_not_keep_another_from_its_checkpoints(node):
+    def other_is_saved():
+        return node.journal.get("other").saved
+
+    node.others = [JobPod("other", node.ordered(interval_seconds=1e-9).order, POD, node.cgroup)]
+    assert node.play(other_is_saved).saved
+
+
+@pytest.mark.parametrize(("started", "state"), [(False, "Stopped"), (True, "Exited")])
+def test_a_program_that_is_not_running_beside_its_other_containers_is_no_failed_checkpoint(
+    node, started, state
+):
+    node.pod = parse.pod(
+        a.pod("sweep-1", init=(a.sidecar(),), status={} if started else {"containerStatuses": None})
+    )
+    node.cgroup.container = lambda name: node.cgroup.inner if name == node.pod.containers[0].id else None
+    node.journal.write(POD.uid, restored_at=at(0))
+    terms = SignalTerms(signal="SIGTERM", grace_seconds=30, directory="/checkpoint")
+    node.ordered(
+        transparent=False, signal=terms, restore_from="earlier", stop_reason=Reason.SUSPEND_REQUESTED
+    )
+    report = node.play(lambda: node.report.state.is_final)
+    assert (report.state, report.reason, node.cgroup.pids()) == (state, "SuspendRequested", set())
 
 
 def test_a_pod_that_the_job_has_gone_on_without_is_killed_unsaved(node):

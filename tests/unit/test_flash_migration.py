@@ -41,10 +41,13 @@ class TestWhereAJobGoesOn:
         assert f"{NODE} has not passed its trial" in shown.message
         assert f"{OTHER} has an older kernel" in shown.message
 
-    def test_a_saved_directory_may_go_anywhere(self):
-        cluster = resumed(suspended(checkpoint=SIGNAL).report(OTHER, platform=None))
-        affinity = cluster.get("pods/sweep-2")["spec"]["affinity"]["nodeAffinity"]
-        assert list(affinity) == ["preferredDuringSchedulingIgnoredDuringExecution"]
+    def test_a_saved_directory_needs_only_an_agent(self):
+        cluster = resumed(
+            suspended(checkpoint=SIGNAL, names=(NODE, OTHER, "old"))
+            .report(OTHER, platform=None)
+            .report("old", images=None)
+        )
+        assert allowed_nodes(cluster) == [NODE, OTHER]
 
     def test_only_the_node_that_restores_may_fetch_the_image(self):
         cluster = resumed(suspended(names=(NODE, OTHER, "node-3"))).start_pod("sweep-2", OTHER).settle()
@@ -82,6 +85,13 @@ class TestCopies:
     def test_an_image_leaves_a_cordoned_node_at_once_and_outlives_it(self):
         cluster = resumed(suspended().cordon().carry_out().delete(f"nodes/{NODE}"))
         assert (allowed_nodes(cluster), cluster.job().lost_work_seconds) == ([OTHER], 0)
+
+    def test_a_copy_is_not_given_up_while_its_nodes_ledger_is_written_anew(self):
+        cluster = suspended().cordon().carry_out().delete(f"nodes/{NODE}").delete(f"nodeledgers/{OTHER}")
+        assert (resumed(cluster).job().lost_work_seconds, cluster.grants(OTHER).images) == (0, (FIRST,))
+
+    def test_a_copy_on_a_dead_node_does_not_count(self):
+        assert gist(suspended().cordon().carry_out().fail(OTHER).job(), "Saved") == (True, "Checkpointed")
 
     def test_a_node_that_cannot_take_the_copy_is_relieved(self):
         cluster = suspended(names=(NODE, OTHER, "node-3")).cordon()
@@ -131,7 +141,9 @@ class TestADeadNode:
         assert allowed_nodes(cluster.wait(5).settle()) == [OTHER]
 
     def test_the_last_copied_image_stays_until_the_next_is_copied(self):
-        cluster = Nodes(checkpoint=PERIODIC).run_on().save().carry_out().wait(60).save()
+        cluster = (
+            Nodes(checkpoint=PERIODIC | {"onFailure": "Fail"}).run_on().save().carry_out().wait(60).save()
+        )
         assert (cluster.job().image.work_seconds, cluster.job().earlier_image.work_seconds) == (160, 100)
         job = cluster.fail(NODE, fenced=True).job()
         assert (job.image.work_seconds, job.lost_work_seconds) == (100, 61)
@@ -154,6 +166,8 @@ class TestADeadNode:
     def test_a_taint_on_a_node_that_still_answers_starts_no_twin(self):
         cluster = Nodes().run_on().fence(NODE).wait(600).settle()
         assert cluster.names("pods") == ["sweep-1"]
+        job = cluster.delete("pods/sweep-1").settle().save("Checkpointed").job()
+        assert (job.lost_work_seconds, job.image.id) == (0, FIRST)
 
 
 class TestAFailedRestore:
@@ -167,6 +181,11 @@ class TestAFailedRestore:
         job = self.fail_on(cluster, OTHER).job()
         assert (job.image, job.failed_image.id, job.lost_work_seconds) == (None, FIRST, 100)
         assert FIRST in cluster.grants(NODE).images
+
+    def test_the_same_node_gets_the_second_try_if_no_other_takes_the_pod(self):
+        cluster = self.fail_on(resumed(suspended()), NODE).wait(5).settle().wait(120).settle()
+        assert allowed_nodes(cluster.delete("pods/sweep-3").settle()) == [NODE, OTHER]
+        assert self.fail_on(cluster, NODE).job().image is None
 
     def test_with_fail_the_image_outlasts_the_job(self):
         cluster = self.fail_on(resumed(suspended(checkpoint={"onFailure": "Fail"})), NODE)

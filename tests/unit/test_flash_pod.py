@@ -1,6 +1,7 @@
 """The pod that is built from a flash job's template."""
 
 import copy
+import json
 
 import pytest
 from hypothesis import given
@@ -167,6 +168,7 @@ def test_a_job_resumes_on_the_digest_that_it_was_saved_in(image, saved_in, expec
     ("template", "named"),
     [
         (a.template(nodeName=NODE), "spec.nodeName"),
+        (a.template(unknown=json.loads("[" * 600 + "]" * 600)), "nested"),
         (a.template(nodeSelector=["ssd"]), "spec.nodeSelector"),
         (a.template(resources={"requests": {"cpu": "1"}}), "spec.resources"),
         (a.template(shareProcessNamespace=True), "spec.shareProcessNamespace"),

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-_PF_EXITING = 0x4
+_PF_EXITING, _SIGKILL = 0x4, 9
 
 
 def status_of(pid: int | str) -> dict[str, list[str]]:
@@ -30,6 +30,12 @@ def has_exited(pid: int) -> bool:
     except OSError:
         return not Path(f"/proc/{pid}").exists()
     return all(int(fields[6]) & _PF_EXITING for fields in threads)
+
+
+def fatal_signal(pid: int) -> int:
+    """What ended a process that is not yet reaped, or 0. A shell tells of a killed child by its code."""
+    status = int(_stat_fields(f"/proc/{pid}/stat")[49])
+    return status & 0x7F or (_SIGKILL if status >> 8 == 128 + _SIGKILL else 0)
 
 
 def is_placeholder(pid: int) -> bool:

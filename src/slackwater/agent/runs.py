@@ -22,7 +22,7 @@ class Runs:
 
     def advance(self, jobs: Sequence[JobPod], grants: LedgerSpec, taken_back: Mapping[str, Reason]) -> None:
         booted = processes.start_time(1) if jobs else 0
-        for job in jobs:
+        for job in sorted(jobs, key=self._saving.last_attempt):  # Periodic checkpoints take turns.
             if job.pod and job.pod.main.started and not self._journal.get(job.uid).started_at:
                 self._journal.write(job.uid, started_at=at(job.pod.main.started))
             self._advance(job, grants, stop_reason(job.order, job.pod, taken_back.get(job.uid), booted))

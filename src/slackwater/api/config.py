@@ -60,7 +60,7 @@ class ImageSettings(Model):
     keep_free_percent: Annotated[int, Field(ge=0, le=90)] = 10
     """The part of a node's disk that images leave free, so that the kubelet evicts nobody for them."""
     namespace_quota: Quantity | None = None
-    """The most that the latest images of one namespace's jobs add up to."""
+    """A job's new image may take this much, less the latest images of its namespace's other jobs."""
 
     @property
     def store_name(self) -> str:

@@ -322,6 +322,8 @@ class SavedImage(Model):
     """The shared store that has it."""
     failed_on: tuple[str, ...] = ()
     """The nodes that could not restore it."""
+    failed_at: Time | None = None
+    """When the last of them failed."""
     platform: Platform | None = None
     """What its process needs of a node."""
     gpu: GpuKind | None = None

@@ -206,6 +206,10 @@ class Node:
     def out_of_service(self) -> bool:
         return any(taint.key == "node.kubernetes.io/out-of-service" for taint in self.taints)
 
+    @property
+    def is_fenced(self) -> bool:
+        return self.out_of_service and not self.ready
+
 
 @dataclass(frozen=True, slots=True)
 class Autoscaler:

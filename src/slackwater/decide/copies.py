@@ -33,8 +33,7 @@ def holders(image: SavedImage, snapshot: Snapshot) -> list[str]:
 
 
 def live_holders(image: SavedImage, snapshot: Snapshot) -> list[str]:
-    nodes = snapshot.nodes
-    return [node for node in holders(image, snapshot) if nodes[node].ready and not nodes[node].out_of_service]
+    return [node for node in holders(image, snapshot) if snapshot.nodes[node].ready]
 
 
 def is_in_store(image: SavedImage, snapshot: Snapshot) -> bool:
@@ -42,7 +41,7 @@ def is_in_store(image: SavedImage, snapshot: Snapshot) -> bool:
 
 
 def outlives_a_node(image: SavedImage, snapshot: Snapshot) -> bool:
-    return is_in_store(image, snapshot) or len(holders(image, snapshot)) > 1
+    return is_in_store(image, snapshot) or len(live_holders(image, snapshot)) > 1
 
 
 def is_copied_elsewhere(image: SavedImage, node: str, snapshot: Snapshot) -> bool:
@@ -51,8 +50,8 @@ def is_copied_elsewhere(image: SavedImage, node: str, snapshot: Snapshot) -> boo
 
 def why_lost(image: SavedImage, snapshot: Snapshot, *, is_needed_now: bool) -> str:
     """A node that is out of service may come back, so it is given up only when the job would wait for it."""
-    having = holders(image, snapshot)
-    if image.stored_in or any(not (is_needed_now and snapshot.nodes[n].out_of_service) for n in having):
+    having = _possible_holders(image, snapshot)
+    if image.stored_in or any(not (is_needed_now and snapshot.nodes[n].is_fenced) for n in having):
         return ""
     if having:
         return f"Node {having[0]} is out of service, and has the only checkpoint."
@@ -65,9 +64,9 @@ def why_lost(image: SavedImage, snapshot: Snapshot, *, is_needed_now: bool) -> s
 def why_unreachable(image: SavedImage, snapshot: Snapshot) -> str:
     if is_in_store(image, snapshot) or live_holders(image, snapshot):
         return ""
-    if down := holders(image, snapshot):
+    if down := _possible_holders(image, snapshot):
         return (
-            f"Its checkpoint is on {' and '.join(down)}, which is not ready. To go on without it, delete"
+            f"Its checkpoint is on {' and '.join(down)}, which does not answer. To go on without it, delete"
             " the node or taint it out-of-service."
         )
     return "Its checkpoint is in a store that the ReclamationConfig no longer names."
@@ -81,7 +80,10 @@ def copy_problem(image: SavedImage, snapshot: Snapshot) -> str:
 def is_being_copied(image: SavedImage | None, snapshot: Snapshot) -> bool:
     if image is None or outlives_a_node(image, snapshot) or copy_problem(image, snapshot):
         return False
-    has_target = bool(image.copies or snapshot.settings.checkpoints.store_name)
+    targets = (snapshot.nodes.get(name) for name in image.copies)
+    has_target = bool(snapshot.settings.checkpoints.store_name) or any(
+        node and node.ready for node in targets
+    )
     return (
         has_target and bool(live_holders(image, snapshot)) and _age(image, snapshot) < _LONGEST_COPY_SECONDS
     )
@@ -102,8 +104,7 @@ def with_copies(
     store, having = snapshot.settings.checkpoints.store_name, holders(image, snapshot)
     reports = (report_on(image, node, snapshot) for node in having)
     is_uploaded = store and any(report and report.stored_in == store for report in reports)
-    # A ledger that is being written anew says nothing, and its node must not be told to drop its copy.
-    kept = [n for n in image.copies if n in having or (n in snapshot.nodes and not snapshot.report(n))]
+    kept = _possible_holders(image, snapshot)
     if restoring_on:
         coming: str | None = restoring_on
     elif store or not _wants_copy(image, snapshot, is_urgent):
@@ -117,6 +118,12 @@ def with_copies(
             "stored_in": store if is_uploaded else image.stored_in,
         }
     )
+
+
+def _possible_holders(image: SavedImage, snapshot: Snapshot) -> list[str]:
+    """A ledger that is being written anew says nothing, and its node's copy must not be given up for that."""
+    having = holders(image, snapshot)
+    return [n for n in image.nodes if n in having or (n in snapshot.nodes and not snapshot.report(n))]
 
 
 def _age(image: SavedImage, snapshot: Snapshot) -> float:

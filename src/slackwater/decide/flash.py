@@ -85,7 +85,10 @@ def _start(
     while record.status.image and (
         cause := copies.why_lost(record.status.image, snapshot, is_needed_now=not spec.suspend)
     ):
-        record.lose(Reason.RESTORE_FAILED, cause, 0)
+        if record.status.earlier_image:  # Its node died before it was copied, which is no failed restore.
+            record.fall_back(Reason.INTERRUPTED, cause)
+        else:
+            record.lose(Reason.RESTORE_FAILED, cause, 0)
     status = record.status
     if status.phase.is_final:
         return None
@@ -108,7 +111,7 @@ def _start(
 def _may_live(pod: Pod, snapshot: Snapshot) -> bool:
     """A dead node's pod stays in the API until Kubernetes gets round to removing it."""
     node = snapshot.nodes.get(pod.node)
-    return not (pod.ended or (node and node.out_of_service and not node.ready))
+    return not (pod.ended or (node and node.is_fenced))
 
 
 def _look_after_image(

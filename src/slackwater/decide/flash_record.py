@@ -20,7 +20,7 @@ class Record:
     def __init__(self, spec: FlashJobSpec, status: FlashJobStatus, snapshot: Snapshot) -> None:
         self._spec, self._snapshot = spec, snapshot
         self._findings: dict[str, Finding | None] = {}
-        self.status = status
+        self.status, self._lost_before = status, status.lost_work_seconds
 
     def finished(self, generation: int) -> FlashJobStatus:
         findings = filter(None, self._findings.values())
@@ -72,19 +72,26 @@ class Record:
     def note_loss(self, reason: Reason, cause: str, seconds: int) -> None:
         if seconds > 0:
             self.set(lost_work_seconds=self.status.lost_work_seconds + seconds)
-            self.find("WorkLost", True, reason, f"{seconds} s of work were lost. {cause}")
+            just_lost = self.status.lost_work_seconds - self._lost_before
+            self.find("WorkLost", True, reason, f"{just_lost} s of work were lost. {cause}")
 
     def lose(self, reason: Reason, cause: str, unsaved: int) -> None:
         """Ends the run, if there is one. RestoreFailed gives up the image too."""
-        image, earlier = self.status.image, self.status.earlier_image
+        image = self.status.image
         if reason in SAVING_FAILURES and self._spec.checkpoint.on_failure == OnFailure.FAIL:
             self.note_loss(reason, cause, unsaved + (image.work_seconds if image else 0))
             return self.end(Phase.FAILED, reason, cause)
-        if image and reason == Reason.RESTORE_FAILED:
-            unsaved += image.work_seconds - (earlier.work_seconds if earlier else 0)
-            self.set(image=earlier, earlier_image=None)
+        if reason == Reason.RESTORE_FAILED:
+            self.fall_back(reason, cause)
         self.note_loss(reason, cause, unsaved)
         return self.retry(reason, cause)
+
+    def fall_back(self, reason: Reason, cause: str) -> None:
+        held = [
+            image.work_seconds if image else 0 for image in (self.status.image, self.status.earlier_image)
+        ]
+        self.set(image=self.status.earlier_image, earlier_image=None)
+        self.note_loss(reason, cause, held[0] - held[1])
 
     def retry(self, reason: Reason, cause: str, after: float = _SHORTEST_RETRY_SECONDS) -> None:
         self.close_run(after)

@@ -80,7 +80,7 @@ class Follower:
 
     def _is_fenced(self) -> bool:
         node = self._snapshot.nodes.get(self._record.status.node_name or "")
-        return node is not None and node.out_of_service and not node.ready
+        return node is not None and node.is_fenced
 
     def _await_pod(self, run: Run) -> None:
         if self._stop_reason(run, ()):
@@ -191,7 +191,9 @@ class Follower:
     def _restore_failed(self, image: SavedImage, cause: str) -> None:
         """The fault may be the node's, so another one gets a try before the image is given up."""
         record, node = self._record, self._record.status.node_name or ""
-        image = image.model_copy(update={"failed_on": (*image.failed_on, node)})
+        image = image.model_copy(
+            update={"failed_on": (*image.failed_on, node), "failed_at": at(self._snapshot.now)}
+        )
         if (
             self._spec.checkpoint.on_failure == OnFailure.RESTART
             and len(image.failed_on) < _RESTORE_ATTEMPTS
@@ -211,7 +213,10 @@ class Follower:
         transparent = self._spec.checkpoint.transparent
         self_evident = succeeded and transparent and (record.status.origin is None or run.resumes > 0)
         node = self._snapshot.nodes.get(record.status.node_name or "")
-        confirmed = node is None or node.out_of_service or (report is not None and report.state.is_final)
+        # An agent that still reports will tell more than the taint can, and may be sealing an image.
+        will_tell = node and node.ready and report and self._snapshot.fresh_report(node.meta.name)
+        is_given_up = node is None or (node.out_of_service and not will_tell)
+        confirmed = is_given_up or (report is not None and report.state.is_final)
         if not (self_evident or confirmed):
             stopping = run.stop_reason or (report and report.state.is_leaving)
             record.show(Phase.SUSPENDING if stopping else record.status.phase, Reason.WAITING_FOR_AGENT)

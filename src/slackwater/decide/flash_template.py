@@ -19,6 +19,9 @@ from slackwater.decide.flash_pod import (
     tolerations,
 )
 
+# No pod comes near it. Unknown fields can, and copying them would exhaust the stack.
+_DEEPEST = 32
+
 
 def template_problem(spec: FlashJobSpec) -> str:
     """What the schema cannot catch. The API server checks the rest when the pod is created."""
@@ -31,6 +34,8 @@ def template_problem(spec: FlashJobSpec) -> str:
 def _problems(spec: FlashJobSpec) -> Iterator[str]:
     pod, where = spec.template["spec"], "spec.template.spec"
     transparent, saves = spec.checkpoint.transparent, spec.checkpoint.saves
+    if _is_too_deep(spec.template):
+        yield f"spec.template is nested more than {_DEEPEST} levels deep"
     if pod.get("nodeName"):
         yield f"{where}.nodeName would bypass the scheduler; use a nodeSelector"
     if not isinstance(pod.get("nodeSelector") or {}, dict):
@@ -57,6 +62,18 @@ def _problems(spec: FlashJobSpec) -> Iterator[str]:
             yield f"{where}.volumes: the name {volume['name']} is reserved"
     if terms := spec.checkpoint.signal_terms:
         yield from _signal_problems(pod["containers"][0], terms.directory, f"{where}.containers[0]")
+
+
+def _is_too_deep(template: Json) -> bool:
+    level: list[object] = [template]
+    for _ in range(_DEEPEST):
+        groups = (
+            each.values() if isinstance(each, dict) else each
+            for each in level
+            if isinstance(each, dict | list)
+        )
+        level = [child for group in groups for child in group]
+    return bool(level)
 
 
 def _signal_problems(main: Json, directory: str, where: str) -> Iterator[str]:

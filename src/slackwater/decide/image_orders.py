@@ -62,7 +62,7 @@ def _transfers(
 ) -> Iterator[tuple[str, Transfer]]:
     if image.digest is None:
         return
-    having = [node for node in copies.holders(image, snapshot) if not snapshot.nodes[node].out_of_service]
+    having = [node for node in copies.holders(image, snapshot) if not snapshot.nodes[node].is_fenced]
     # The node that restores is told of the others even if it has the image, since its own may be damaged.
     fetching = [n for n in image.nodes if n == status.restoring_on or (n in image.copies and n not in having)]
     peers: dict[str, Peer] = {

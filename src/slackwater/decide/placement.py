@@ -18,6 +18,8 @@ from slackwater.decide.node_plan import NodePlan
 
 # They are listed in the pod's affinity. Where there are more, each new pod gets others.
 _MOST_HOSTS = 100
+# After a failed restore the other nodes get this long to take the job. Perhaps none ever can.
+_OTHER_NODE_SECONDS = 120
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,14 +61,14 @@ class Placer:
     ) -> Place | NoPlace:
         if image and (cause := copies.why_unreachable(image, self._snapshot)):
             return NoPlace(Reason.WAITING_FOR_CHECKPOINT, cause)
-        if image is None or not spec.checkpoint.transparent:
+        if image is None:
             return self._place_loan(namespace, spec, None, list(self._nodes)) if spec.gpu else Place()
         able = self.able_nodes(spec, image)
         if not able:
             inabilities = {name: self.inability(name, spec, image) for name in self._snapshot.nodes}
             return NoPlace(Reason.NO_COMPATIBLE_NODE, f"No node can restore it: {_summary(inabilities)}.")
         if spec.gpu:
-            return self._place_loan(namespace, spec, image, able)
+            return self._place_loan(namespace, spec, image if spec.checkpoint.transparent else None, able)
         lacks = {name: self._lack(name, spec) for name in able}
         roomy = [name for name in able if not lacks[name]]
         if not roomy:
@@ -92,9 +94,9 @@ class Placer:
         return node_misfit(image.platform, report.platform) if image.platform else ""
 
     def able_nodes(self, spec: FlashJobSpec, image: SavedImage) -> list[str]:
-        """One that has failed with the image is left out, as long as another takes pods."""
+        """One that has failed with the image is left out for a while, if another takes pods."""
         able = [name for name in sorted(self._snapshot.nodes) if not self.inability(name, spec, image)]
-        if not image.failed_on:
+        if not image.failed_at or self._snapshot.now - image.failed_at.timestamp() > _OTHER_NODE_SECONDS:
             return able
         return [name for name in able if name not in image.failed_on and not self._refusal(name, spec)] or [
             name for name in able if name in image.failed_on

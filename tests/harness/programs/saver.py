@@ -1,9 +1,10 @@
 """A program that saves itself into /state when it gets SIGUSR1, and goes on from there.
 
-MANNER is what it does on that signal instead: "ignores" it, or "exits" without saving. It then saves by
-itself, after every sixth step.
+MANNER is what it does on that signal instead: "ignores" it, "exits" without saving, or "crashes" half way. It
+then saves by itself, after every sixth step.
 """
 
+import ctypes
 import hashlib
 import json
 import os
@@ -41,3 +42,6 @@ while not told:
     time.sleep(0.25)
 if manner == "saves":
     save()
+elif manner == "crashes":
+    state.write_text("")
+    ctypes.string_at(0)

@@ -40,6 +40,9 @@ def save_on_signal(
             time.sleep(_POLL_SECONDS)
         ended = time.time()
         changed = _copy(tree, Path(image), room) if is_scratch else _survey(tree)[0]
+        # Read last, since the kernel notes it a moment after the process has begun to exit.
+        if (killer := processes.fatal_signal(pid)) not in (0, signal.Signals[name]):
+            raise RuntimeError(f"the program died of signal {killer} while it saved itself")
     _tell(Path(image), saved_at=ended if changed >= signalled else changed, ended_at=ended)
 
 

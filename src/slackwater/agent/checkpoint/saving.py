@@ -62,9 +62,10 @@ class Saving:
             await self.finish(job)
         elif job.pod is None or not (report.started_at or report.restored_at or job.main_pids()):
             await stop(job, self._journal)
-        elif not order.transparent and not job.has_running_container():
-            # Whether it ended by itself or on our signal decides whether it has succeeded.
-            await (stop if again else give_up)(job, self._journal, report.reason or Reason.INTERRUPTED, "")
+        elif order.signal and not job.main_pids():
+            await self._end_without_program(job, by_itself=bool(report.started_at) and not again)
+        elif not (order.transparent or again or job.has_running_container()):
+            await give_up(job, self._journal, report.reason or Reason.INTERRUPTED, "")
         elif order.keeps_progress:
             await self._save_last(job, grants, again=again)
         else:
@@ -97,6 +98,9 @@ class Saving:
         return self._journal.write(
             job.uid, RunState.CHECKPOINTED, saved=saved, container_image=container_image
         )
+
+    def last_attempt(self, job: JobPod) -> float:
+        return self._last_attempt.get(job.uid, 0)
 
     def is_due(self, job: JobPod) -> bool:
         report, interval = self._journal.get(job.uid), job.order.interval_seconds
@@ -161,6 +165,14 @@ class Saving:
             )
             return await asyncio.to_thread(self._images.discard_draft, job.uid)
         return await self.finish(job)
+
+    async def _end_without_program(self, job: JobPod, *, by_itself: bool) -> None:
+        """Only init containers or sidecars are left. A program that we have signalled has not succeeded."""
+        if by_itself:
+            await job.kill()
+            self._journal.write(job.uid, RunState.EXITED)
+        else:
+            await stop(job, self._journal)
 
     def _lateness(self, job: JobPod) -> str:
         report = self._journal.get(job.uid)
