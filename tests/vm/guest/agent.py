@@ -20,7 +20,8 @@ from slackwater.agent.tasks import Tasks
 from slackwater.api.config import TakeBackSettings
 from slackwater.api.ledger import LedgerSpec, RunOrder
 from slackwater.api.reasons import Reason
-from slackwater.decide.cluster import Container, Meta, Pod
+from slackwater.decide.cluster import Container, Meta, Pod, Role
+from slackwater.decide.flash_pod import PLACEHOLDER_VOLUME
 from tests.testbed.steps import run
 from tests.vm.guest.pods import CGROUP_ROOT, PODS, SCRATCH
 
@@ -30,14 +31,16 @@ _PATIENCE_SECONDS = 120
 _GRANTS = LedgerSpec(take_back=TakeBackSettings(checkpoint_deadline=f"{_PATIENCE_SECONDS}s"))
 
 
-def job_pod(sandbox, container, name="main", **order):
-    only = Container(
-        name, scratch_mounts=(SCRATCH,), image_id="debian", id=container.id, running=True, started=1
-    )
+def job_pod(sandbox, container, *, is_init=False, **order):
+    running = {"image_id": "debian", "id": container.id, "running": True, "started": 1}
+    if is_init:
+        containers = (Container(PLACEHOLDER_VOLUME, Role.INIT, **running), Container("main"))
+    else:
+        containers = (Container("main", scratch_mounts=(SCRATCH,), **running),)
     return JobPod(
         sandbox.uid,
         RunOrder(job="default/job", transparent="signal" not in order, **order),
-        Pod(Meta("job", uid=sandbox.uid), (only,), qos=sandbox.qos),
+        Pod(Meta("job", uid=sandbox.uid), containers, qos=sandbox.qos),
         Cgroups(CGROUP_ROOT).pod(sandbox.uid, sandbox.qos),
     )
 

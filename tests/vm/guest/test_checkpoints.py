@@ -11,7 +11,7 @@ import pytest
 from slackwater.agent.processes import status_of
 from slackwater.api.ledger import RunState, SignalTerms
 from slackwater.api.reasons import Reason
-from slackwater.decide.flash_pod import PLACEHOLDER_DIRECTORY, PLACEHOLDER_VOLUME, RECEIVING_DIRECTORY
+from slackwater.decide.flash_pod import PLACEHOLDER_DIRECTORY, RECEIVING_DIRECTORY
 from tests.vm.guest.agent import Agent, job_pod
 from tests.vm.guest.oci import RESTRICTED, ROOT
 from tests.vm.guest.pods import CGROUP_ROOT, SCRATCH
@@ -160,7 +160,7 @@ def test_a_program_that_saves_itself_gets_its_directory_back(new_pod, tmp_path):
 
     receive = (f"{PLACEHOLDER_DIRECTORY}/placeholder", "receive", "/dev/shm/placeholder")
     receiver = new.start(*receive, security=RESTRICTED, scratch_at=RECEIVING_DIRECTORY)
-    report = agent.restore(job_pod(new, receiver, PLACEHOLDER_VOLUME, restore_from=old.uid, signal=terms))
+    report = agent.restore(job_pod(new, receiver, is_init=True, restore_from=old.uid, signal=terms))
     assert report.restored_at, report.message
     assert receiver.exit_code() == 0
     assert new.start("sh", "-c", SAVES_ITSELF, security=RESTRICTED).await_line() == f"2 {RESTRICTED.uid}"

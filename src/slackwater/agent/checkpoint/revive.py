@@ -3,7 +3,6 @@
 import json
 import os
 import stat
-import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -13,12 +12,10 @@ from slackwater.agent.checkpoint.dump import CONTAINER_FILE, LAYER_FILE, TERMINA
 from slackwater.agent.checkpoint.records import ImageFile
 
 _STAGE = Path("/run/restore")
-_START_SECONDS, _POLL_SECONDS = 10, 0.002
 
 
 def revive(placeholder: int, cgroups: Sequence[str], image: Path, logs: Path, done_file: str) -> None:
     """CRIU runs inside the placeholder's PID namespace and cgroups, so the job is born in both."""
-    _await_start(placeholder)
     container = json.loads((image / CONTAINER_FILE).read_text())
     opened, deleted = ImageFile(image / "files.img"), ImageFile(image / "remap-fpath.img")
     tables = [ImageFile(path) for path in image.glob("mountpoints-*.img")]
@@ -62,15 +59,6 @@ def revive(placeholder: int, cgroups: Sequence[str], image: Path, logs: Path, do
 
     linux.enter(linux.open_namespace(placeholder, "pid"))
     criu.check(linux.in_child(become_criu))
-
-
-def _await_start(placeholder: int) -> None:
-    """Until the runtime's own process has become the placeholder, it may have more rights than the pod."""
-    patience = time.monotonic() + _START_SECONDS
-    while Path(f"/proc/{placeholder}/comm").read_bytes() != b"placeholder\n":
-        if time.monotonic() > patience:
-            raise RuntimeError("the new pod's container does not run the placeholder")
-        time.sleep(_POLL_SECONDS)
 
 
 def _bring_back_files(
