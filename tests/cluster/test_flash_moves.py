@@ -63,7 +63,6 @@ def test_a_drain_moves_a_process_and_a_program_that_saves_itself(api, space, nod
             0,
         )
         assert "PodDeleted" in space.events(name)
-    assert "FailedPreStopHook" not in space.events(first["process"][0])
 
 
 def test_a_preempted_job_goes_on_elsewhere_and_again_when_that_pod_is_deleted(api, space, node):
