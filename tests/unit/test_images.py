@@ -10,6 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from blake3 import blake3
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -21,7 +22,7 @@ from slackwater.api.images import ImageReport
 from tests.unit.image_nodes import DAMAGE, FILES, NAME, Node, draft, files_in, in_loop, until
 
 STORED = Path(__file__).parent / "stored"
-SAMPLE_DIGEST = "8464cc7f633ad6eb750d3a205ce9fe828e0b0a25ac406b29230dfe3274280a33"
+SAMPLE_DIGEST = "8f599046c2ef9caf2eb1c37f8622d00d3729a5a103b95960a167363340cfaee0"
 
 
 def sha256(content):
@@ -49,7 +50,7 @@ async def test_an_image_exists_only_once_it_is_sealed_and_only_root_can_read_it(
     assert files_in(image) == FILES
     assert saved.digest == sha256((image / "manifest.json").read_bytes())
     assert saved.size == sum(path.stat().st_size for path in image.iterdir())
-    assert images.manifest(NAME).files["core-1.img"].sha256 == sha256(b"registers")
+    assert images.manifest(NAME).files["core-1.img"].blake3 == blake3(b"registers").hexdigest()
     assert images.reports() == {NAME: ImageReport(held=True)}
     assert {path.stat().st_mode & 0o077 for path in (image.parent, image, *image.iterdir())} == {0}
 
@@ -190,12 +191,12 @@ async def test_an_image_that_is_nowhere_is_given_up(tmp_path):
     "name", ["../up", "/etc/passwd", "a/b", "..", ".unsynced", "manifest.json", "", "a\0", "a\n", "x" * 300]
 )
 def test_no_manifest_names_a_file_outside_its_image(name):
-    manifest = json.dumps({"formatVersion": 2, "files": {name: {"size": 0, "sha256": ""}}}).encode()
+    manifest = json.dumps({"formatVersion": 2, "files": {name: {"size": 0, "blake3": ""}}}).encode()
     with pytest.raises(DamagedImage, match="bad entry"):
         entries(manifest, sha256(manifest))
 
 
-_KEYS = st.sampled_from(["formatVersion", "files", "size", "sha256", "core.img"])
+_KEYS = st.sampled_from(["formatVersion", "files", "size", "blake3", "core.img"])
 _VALUES = st.recursive(
     st.none() | st.integers(-1, 2) | st.floats() | st.text(max_size=3),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(_KEYS, inner, max_size=3),
@@ -220,7 +221,7 @@ def test_a_file_comes_through_whole_only_if_it_is_right(chunks, other):
     content, passed = b"".join(chunks), bytearray()
     expected = content if other is None else other
     try:
-        for chunk in checked(chunks, Entry("file", len(expected), sha256(expected))):
+        for chunk in checked(chunks, Entry("file", len(expected), blake3(expected).hexdigest())):
             passed += chunk
     except DamagedImage:
         assert content != expected

@@ -9,7 +9,7 @@ from slackwater.agent import metrics
 from slackwater.agent.borrowers import Borrowers
 from slackwater.agent.ceiling import Ceiling
 from slackwater.agent.cgroups import Cgroups
-from slackwater.agent.checkpoint.drafts import Drafts
+from slackwater.agent.checkpoint.drafts import CRIU_WORKER, Drafts
 from slackwater.agent.checkpoint.images import Images
 from slackwater.agent.checkpoint.readiness import Readiness
 from slackwater.agent.checkpoint.restoring import Restoring
@@ -27,6 +27,7 @@ from slackwater.agent.runs import Runs
 from slackwater.agent.stores.keeper import Keeper
 from slackwater.agent.tasks import Tasks
 from slackwater.agent.view import View
+from slackwater.agent.workers import keep_standing_by
 from slackwater.api.base import at
 from slackwater.api.ledger import LedgerSpec, LedgerStatus, RunOrder
 from slackwater.api.names import Resource
@@ -159,6 +160,7 @@ async def run(credentials: Credentials, node: str, port: int) -> None:
             agent.protect_owners(),
             agent.watch_cards(),
             agent.keeper.serve(),
+            keep_standing_by(CRIU_WORKER, view.has_transparent_job),
             agent.readiness.try_until_passed(),
             keep_reporting(client, view, agent.report),
             keep_logs(client, view, _STATE, lambda: agent.journal.reports),

@@ -47,6 +47,9 @@ class View:
     def pods(self) -> dict[str, Pod]:
         return {pod.uid: pod for pod in self._pods}
 
+    def has_transparent_job(self) -> bool:
+        return self.grants is not None and any(order.transparent for order in self.grants.runs.values())
+
     def runtime(self) -> str:
         """Empty until some container's status names it. The agent's own soon does."""
         return next((each.runtime for pod in self._pods for each in pod.containers if each.runtime), "")

@@ -6,7 +6,10 @@ from collections.abc import Callable
 
 
 def worker_main(*operations: Callable[..., None]) -> None:
-    operation = next(each for each in operations if each.__name__ == sys.argv[1])
+    """A worker that is started without an operation waits for one on its first line, or for the end."""
+    if not (name := sys.argv[1] if sys.argv[1:] else sys.stdin.readline().strip()):
+        return
+    operation = next(each for each in operations if each.__name__ == name)
     try:
         operation(**json.load(sys.stdin))
     except (OSError, RuntimeError) as error:

@@ -6,6 +6,8 @@ import os
 import signal
 import sys
 import time
+from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -17,21 +19,44 @@ class WorkError(Exception):
     """The message is for the job's author."""
 
 
-async def run_worker(module: str, operation: str, arguments: dict[str, Any], deadline: float) -> None:
-    """Calls `operation` of a module that ends with `worker_main`."""
-    began, outcome = time.monotonic(), "failed"
-    process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", module, operation),
+_LOOK_SECONDS = 0.25
+_standing_by: dict[str, asyncio.subprocess.Process] = {}
+_at_work: Counter[str] = Counter()
+
+
+async def keep_standing_by(module: str, is_wanted: Callable[[], bool]) -> None:
+    """Keeps one worker started and waiting, since an owner would otherwise wait for Python to start."""
+    while True:
+        spare = _standing_by.get(module)
+        if spare and (spare.returncode is not None or not is_wanted()):
+            await _standing_by.pop(module).communicate(b"")
+        elif spare is None and is_wanted() and not _at_work[module]:
+            with contextlib.suppress(OSError):
+                _standing_by[module] = await _start(module)
+        await asyncio.sleep(_LOOK_SECONDS)
+
+
+async def _start(module: str, *operation: str) -> asyncio.subprocess.Process:
+    return await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", module, *operation),
         stdin=asyncio.subprocess.PIPE,
         # A runtime takes the agent for alive, and does not restart it, while anything holds its output.
         stdout=asyncio.subprocess.DEVNULL,
         stderr=asyncio.subprocess.PIPE,
         start_new_session=True,
     )
+
+
+async def run_worker(module: str, operation: str, arguments: dict[str, Any], deadline: float) -> None:
+    """Calls `operation` of a module that ends with `worker_main`."""
+    began, outcome, request = time.monotonic(), "failed", orjson.dumps(arguments, default=str)
+    if (process := _standing_by.pop(module, None)) and process.returncode is None:
+        request = f"{operation}\n".encode() + request
+    else:
+        process = await _start(module, operation)
+    _at_work[module] += 1
     try:
-        _, complaint = await asyncio.wait_for(
-            process.communicate(orjson.dumps(arguments, default=str)), deadline
-        )
+        _, complaint = await asyncio.wait_for(process.communicate(request), deadline)
         if process.returncode:
             raise WorkError(
                 complaint.decode(errors="replace").strip() or f"{operation} ended with {process.returncode}"
@@ -40,6 +65,7 @@ async def run_worker(module: str, operation: str, arguments: dict[str, Any], dea
     except TimeoutError:
         raise WorkError(f"{operation} missed its deadline of {deadline:g} s") from None
     finally:
+        _at_work[module] -= 1
         if process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

@@ -8,9 +8,10 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, Protocol
+
+from blake3 import blake3
 
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
@@ -38,7 +39,8 @@ class NewerFormatError(ValueError):
 class Entry(NamedTuple):
     name: str
     size: int
-    sha256: str
+    # Several times quicker than SHA-256, so that an image is verified by the time that its pod has started.
+    blake3: str
 
 
 class Source(Protocol):
@@ -92,7 +94,7 @@ def entries(manifest: bytes, digest: str) -> list[Entry]:
         stated = json.loads(manifest)
         if stated["formatVersion"] > FORMAT_VERSION:
             raise UnreachableImage(str(NewerFormatError(stated["formatVersion"])))
-        found = [Entry(name, file["size"], file["sha256"]) for name, file in stated["files"].items()]
+        found = [Entry(name, file["size"], file["blake3"]) for name, file in stated["files"].items()]
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise DamagedImage("its manifest cannot be read") from None
     for entry in found:
@@ -103,22 +105,18 @@ def entries(manifest: bytes, digest: str) -> list[Entry]:
 
 def checked(chunks: Iterable[bytes], entry: Entry) -> Iterator[bytes]:
     """Passes a file on. Its last chunk comes only if all of it is right, so no bad copy is ever whole."""
-    checksum, size, last = hashlib.sha256(), 0, b""
-    hashing: Future[None] | None = None
-    # Hashing takes about as long as reading and writing together, so it runs beside them.
-    with ThreadPoolExecutor(1) as hasher:
-        for chunk in chunks:
-            size += len(chunk)
-            if size > entry.size:
-                raise DamagedImage(f"{entry.name} is longer than {entry.size} bytes")
-            earlier, hashing = hashing, hasher.submit(checksum.update, chunk)
-            if earlier:
-                yield last
-                earlier.result()
-            last = chunk
+    checksum, size, last = blake3(), 0, b""
+    for chunk in chunks:
+        size += len(chunk)
+        if size > entry.size:
+            raise DamagedImage(f"{entry.name} is longer than {entry.size} bytes")
+        checksum.update(chunk)
+        if last:
+            yield last
+        last = chunk
     if size < entry.size:
         raise DamagedImage(f"{entry.name} has {size} of {entry.size} bytes")
-    if checksum.hexdigest() != entry.sha256:
+    if checksum.hexdigest() != entry.blake3:
         raise DamagedImage(f"{entry.name} does not match its checksum")
     yield last
 

@@ -7,6 +7,7 @@ process simply inherits the new pod's. Of the mounts it saves only the table: ea
 from pathlib import Path
 
 from slackwater.agent.checkpoint.dump import dump
+from slackwater.agent.checkpoint.revive import revive
 from slackwater.agent.checkpoint.room import Room
 from slackwater.agent.worker_main import worker_main
 
@@ -27,9 +28,6 @@ def checkpoint(
 
 
 def restore(placeholder: int, cgroups: list[str], image: str, logs: str, done_file: str) -> None:
-    # A checkpoint, which an owner may be waiting for, does not pay for this import.
-    from slackwater.agent.checkpoint.revive import revive
-
     revive(placeholder, cgroups, Path(image), Path(logs), done_file)
 
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from slackwater.agent.checkpoint import linux, mounts
+from slackwater.agent.checkpoint import files, linux, mounts
 from slackwater.agent.checkpoint.criu_process import POD_NAMESPACES, Criu
 from slackwater.agent.checkpoint.rights import Rights, can_dump_other_users
 from slackwater.agent.checkpoint.room import Room
@@ -53,28 +53,22 @@ def dump(
         message = linux.clone_mount(termination_log) if termination_log else None
         lasting = [linux.clone_mount(p) for p in mounts.lasting_points(table, volumes) if leave_running]
 
-    def prepare_to_save() -> Callable[[], None]:
-        # Imported while CRIU is at work, since an owner may be waiting.
-        from slackwater.agent.checkpoint import files
-
-        def save() -> None:
+    def save() -> None:
+        room.limit_next_file()
+        files.save_layer(root, upper, external, image / LAYER_FILE)
+        for index, tree in enumerate(volume_trees):
             room.limit_next_file()
-            files.save_layer(root, upper, external, image / LAYER_FILE)
-            for index, tree in enumerate(volume_trees):
-                room.limit_next_file()
-                files.save_volume(tree, image / volume_file(index))
-            if message is not None:
-                room.limit_next_file()
-                files.copy_content(linux.path_of(message), image / TERMINATION_LOG_FILE)
-            container = {
-                "external": external,
-                "volumes": volumes,
-                "pipes": log_pipes(pid, pids),
-                "rights": Rights.of(pid)._asdict(),
-            }
-            (image / CONTAINER_FILE).write_text(json.dumps(container))
-
-        return save
+            files.save_volume(tree, image / volume_file(index))
+        if message is not None:
+            room.limit_next_file()
+            files.copy_content(linux.path_of(message), image / TERMINATION_LOG_FILE)
+        container = {
+            "external": external,
+            "volumes": volumes,
+            "pipes": log_pipes(pid, pids),
+            "rights": Rights.of(pid)._asdict(),
+        }
+        (image / CONTAINER_FILE).write_text(json.dumps(container))
 
     options = [
         f"--tree={pid}",
@@ -83,7 +77,7 @@ def dump(
         *(f"--external=mnt[{point}]:{index}" for index, point in enumerate(external)),
     ]
     namespaces = [linux.open_namespace(pid, kind) for kind in POD_NAMESPACES]
-    _run(Criu("dump", image, logs), options, namespaces, room, prepare_to_save)
+    _run(Criu("dump", image, logs), options, namespaces, room, save)
     # If the node dies, the job goes on from here, and takes for granted what it has written so far.
     for tree in lasting:
         linux.sync_filesystem(tree)
@@ -109,7 +103,7 @@ def _run(
     options: Sequence[str],
     namespaces: Sequence[int],
     room: Room,
-    prepare_to_save: Callable[[], Callable[[], None]],
+    save: Callable[[], None],
 ) -> None:
     """Saves the files while CRIU's hook keeps the job frozen, so that they are as its memory has them."""
     worker = os.getpid()
@@ -136,7 +130,6 @@ def _run(
     room.limit_next_file()
     watcher = linux.start_child(watch_over_criu)
     try:
-        save = prepare_to_save()
         if frozen in select.select([frozen, os.pidfd_open(watcher)], [], [])[0]:
             save()
             os.write(saved, b"y")

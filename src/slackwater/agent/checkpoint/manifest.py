@@ -12,7 +12,7 @@ from slackwater.api.images import Digest, GpuKind, Platform, Saved
 
 class File(Model):
     size: Amount
-    sha256: Digest
+    blake3: Digest
 
 
 class Manifest(Model):

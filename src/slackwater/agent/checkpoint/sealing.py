@@ -4,6 +4,8 @@ import hashlib
 from functools import cache
 from pathlib import Path
 
+from blake3 import blake3
+
 from slackwater.agent.checkpoint.contents import MANIFEST, MANIFEST_LIMIT, is_file_name, sync, write_private
 from slackwater.agent.checkpoint.manifest import File, Manifest
 
@@ -50,8 +52,8 @@ def add_checksums(draft: Path, manifest: Manifest) -> None:
             raise OSError(f"an image cannot hold {path.name!r}: only regular files with plain names")
         path.chmod(0o600)
         with path.open("rb") as file:
-            checksum = hashlib.file_digest(file, "sha256").hexdigest()
-        files[path.name] = File(size=path.stat().st_size, sha256=checksum)
+            checksum = hashlib.file_digest(file, blake3).hexdigest()  # type: ignore[type-var]
+        files[path.name] = File(size=path.stat().st_size, blake3=checksum)
     write_manifest(draft, manifest.model_copy(update={"files": files}))
 
 
