@@ -62,6 +62,11 @@ class TestWhereAJobGoesOn:
         cluster.edit(f"nodes/{OTHER}", spec={"unschedulable": None}).settle().delete("pods/sweep-2").settle()
         assert (allowed_nodes(cluster), cluster.job().lost_work_seconds) == ([NODE, OTHER], 0)
 
+    def test_a_restored_job_is_running_only_once_its_pod_can_be_reached(self):
+        cluster = resumed(suspended()).edit("pods/sweep-2", spec={"nodeName": NODE}).settle()
+        assert cluster.says("Running", restoredAt=timestamp(cluster.now)).job().phase == "Restoring"
+        assert cluster.start_pod("sweep-2").settle().job().phase == "Running"
+
     def test_a_saved_pod_is_deleted_once_the_kubelet_has_seen_it_end(self):
         cluster = Nodes().run_on().save("Checkpointed")
         assert "deletionTimestamp" not in cluster.get("pods/sweep-1")["metadata"]

@@ -150,9 +150,11 @@ class Follower:
             record.show(Phase.SUSPENDED if restoring else Phase.PENDING, reason, pod.unschedulable)
         elif restoring and report and report.reason == Reason.WAITING_FOR_CHECKPOINT:
             record.show(Phase.RESTORING, report.reason, report.message)
-        elif restoring or not (pod.main.running or run.start_time):
+        elif restoring or not pod.main.started:  # A restore can be quicker than the kubelet's report.
             waits_for = f"The container is waiting: {pod.main.state_reason}." if pod.main.state_reason else ""
-            record.show(Phase.RESTORING if restoring else Phase.PENDING, Reason.STARTING, waits_for)
+            record.show(
+                Phase.RESTORING if record.status.origin else Phase.PENDING, Reason.STARTING, waits_for
+            )
         elif report and report.gpu_parked is not None and report.reason:
             record.find("Suspended", True, report.reason)
             record.show(Phase.SUSPENDING if report.gpu_moving else Phase.SUSPENDED, report.reason)
