@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from statistics import median
 
 from benchmarks.checkpoint_arms import Runc, Slackwater
-from benchmarks.checkpoint_probes import AgentMemory, evict_from_page_cache
+from benchmarks.checkpoint_probes import AgentMemory, evict_from_page_cache, touch_free_memory
 from benchmarks.sizing import Figures
 from slackwater.cli.console import notice
 from slackwater.simulate.render.figures import number
@@ -53,7 +53,7 @@ _RATIOS = {
 _METHOD = (
     "Both arms run the same program, full of random bytes, from the same container image on the same node, "
     "and write to the same disk. They take turns at going first, after one round that is not counted. "
-    "Dirty pages are written out before each step. A ratio is one of medians.",
+    "Before each step, dirty pages are written out and free memory is touched. A ratio is one of medians.",
     "Memory is free when the job's cgroup has less than 8 MiB of anonymous memory, read every 5 ms. Neither "
     "arm has synced its image by then, and its page cache is not counted. Slackwater also saves the "
     "container's files. Its checksums and fsync come afterwards, and are in the time to Suspended; runc has "
@@ -134,10 +134,12 @@ def _compare(space: Space, gib: int, rounds: int) -> Samples:
 
     def cycle(arm: Runc | Slackwater, case: str) -> None:
         os.sync()
+        touch_free_memory(gib + 1)
         seconds = arm.suspend()
         os.sync()
         if case == "cold_":
             evict_from_page_cache(arm.image)
+        touch_free_memory(2 * gib + 1)
         seconds |= {case + name: value for name, value in arm.resume().items()}
         for name, value in seconds.items():
             samples[name].append(value)

@@ -1,6 +1,7 @@
 """What the host sees of a checkpoint, without asking the programs that it measures."""
 
 import contextlib
+import mmap
 import os
 import threading
 import time
@@ -42,6 +43,14 @@ def when_freed(cgroup: Path, by: Callable[[], object]) -> float:
         freed = when(is_free, "the memory is free", _MEMORY_POLL_SECONDS)
         action.result()
     return freed
+
+
+def touch_free_memory(gib: int) -> None:
+    """A virtual machine hands idle free pages back to its host, and is then slow to use them again.
+
+    That would favour whichever arm happens to have freed memory last.
+    """
+    mmap.mmap(-1, gib << 30, flags=mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
 def evict_from_page_cache(directory: Path) -> None:
