@@ -513,6 +513,10 @@ spec:
                     items:
                       type: string
                     type: array
+                  failedAt:
+                    description: When the last of them failed.
+                    format: date-time
+                    type: string
                   platform:
                     description: What its process needs of a node.
                     properties:
@@ -604,6 +608,10 @@ spec:
                     items:
                       type: string
                     type: array
+                  failedAt:
+                    description: When the last of them failed.
+                    format: date-time
+                    type: string
                   platform:
                     description: What its process needs of a node.
                     properties:
@@ -695,6 +703,10 @@ spec:
                     items:
                       type: string
                     type: array
+                  failedAt:
+                    description: When the last of them failed.
+                    format: date-time
+                    type: string
                   platform:
                     description: What its process needs of a node.
                     properties:

@@ -41,10 +41,13 @@ class TestWhereAJobGoesOn:
         assert f"{NODE} has not passed its trial" in shown.message
         assert f"{OTHER} has an older kernel" in shown.message
 
-    def test_a_saved_directory_may_go_anywhere(self):
-        cluster = resumed(suspended(checkpoint=SIGNAL).report(OTHER, platform=None))
-        affinity = cluster.get("pods/sweep-2")["spec"]["affinity"]["nodeAffinity"]
-        assert list(affinity) == ["preferredDuringSchedulingIgnoredDuringExecution"]
+    def test_a_saved_directory_needs_only_an_agent(self):
+        cluster = resumed(
+            suspended(checkpoint=SIGNAL, names=(NODE, OTHER, "old"))
+            .report(OTHER, platform=None)
+            .report("old", images=None)
+        )
+        assert allowed_nodes(cluster) == [NODE, OTHER]
 
     def test_only_the_node_that_restores_may_fetch_the_image(self):
         cluster = resumed(suspended(names=(NODE, OTHER, "node-3"))).start_pod("sweep-2", OTHER).settle()
@@ -58,6 +61,16 @@ class TestWhereAJobGoesOn:
         assert cluster.job().pod_name == "sweep-2"
         cluster.edit(f"nodes/{OTHER}", spec={"unschedulable": None}).settle().delete("pods/sweep-2").settle()
         assert (allowed_nodes(cluster), cluster.job().lost_work_seconds) == ([NODE, OTHER], 0)
+
+    def test_a_restored_job_is_running_only_once_its_pod_can_be_reached(self):
+        cluster = resumed(suspended()).edit("pods/sweep-2", spec={"nodeName": NODE}).settle()
+        assert cluster.says("Running", restoredAt=timestamp(cluster.now)).job().phase == "Restoring"
+        assert cluster.start_pod("sweep-2").settle().job().phase == "Running"
+
+    def test_a_saved_pod_is_deleted_once_the_kubelet_has_seen_it_end(self):
+        cluster = Nodes().run_on().save("Checkpointed")
+        assert "deletionTimestamp" not in cluster.get("pods/sweep-1")["metadata"]
+        assert "deletionTimestamp" in cluster.end_pod("sweep-1", 137).settle().get("pods/sweep-1")["metadata"]
 
     def test_a_drained_pod_that_is_gone_before_the_agent_reports_loses_nothing(self):
         cluster = Nodes().run_on().cordon().delete("pods/sweep-1").settle()
@@ -77,6 +90,13 @@ class TestCopies:
     def test_an_image_leaves_a_cordoned_node_at_once_and_outlives_it(self):
         cluster = resumed(suspended().cordon().carry_out().delete(f"nodes/{NODE}"))
         assert (allowed_nodes(cluster), cluster.job().lost_work_seconds) == ([OTHER], 0)
+
+    def test_a_copy_is_not_given_up_while_its_nodes_ledger_is_written_anew(self):
+        cluster = suspended().cordon().carry_out().delete(f"nodes/{NODE}").delete(f"nodeledgers/{OTHER}")
+        assert (resumed(cluster).job().lost_work_seconds, cluster.grants(OTHER).images) == (0, (FIRST,))
+
+    def test_a_copy_on_a_dead_node_does_not_count(self):
+        assert gist(suspended().cordon().carry_out().fail(OTHER).job(), "Saved") == (True, "Checkpointed")
 
     def test_a_node_that_cannot_take_the_copy_is_relieved(self):
         cluster = suspended(names=(NODE, OTHER, "node-3")).cordon()
@@ -126,7 +146,9 @@ class TestADeadNode:
         assert allowed_nodes(cluster.wait(5).settle()) == [OTHER]
 
     def test_the_last_copied_image_stays_until_the_next_is_copied(self):
-        cluster = Nodes(checkpoint=PERIODIC).run_on().save().carry_out().wait(60).save()
+        cluster = (
+            Nodes(checkpoint=PERIODIC | {"onFailure": "Fail"}).run_on().save().carry_out().wait(60).save()
+        )
         assert (cluster.job().image.work_seconds, cluster.job().earlier_image.work_seconds) == (160, 100)
         job = cluster.fail(NODE, fenced=True).job()
         assert (job.image.work_seconds, job.lost_work_seconds) == (100, 61)
@@ -137,6 +159,11 @@ class TestADeadNode:
         assert list(cluster.wait(1).save().grants(OTHER).transfers) == wanted
         assert cluster.carry_out(OTHER).job().image.work_seconds == 101
 
+    def test_an_image_that_its_node_has_dropped_is_not_waited_for(self):
+        cluster = Nodes(a.config(checkpoints=S3), checkpoint=PERIODIC).run_on().save()
+        cluster.report(images={cluster.job().image.id: None})
+        assert cluster.wait(1).save().job().image.work_seconds == 101
+
     def test_a_process_that_outlived_its_fencing_is_killed_when_the_node_is_back(self):
         cluster = Nodes().run_on().fail(NODE, fenced=True).wait(5).settle()
         assert (cluster.job().pod_name, cluster.order("sweep-1").superseded) == ("sweep-2", True)
@@ -144,6 +171,8 @@ class TestADeadNode:
     def test_a_taint_on_a_node_that_still_answers_starts_no_twin(self):
         cluster = Nodes().run_on().fence(NODE).wait(600).settle()
         assert cluster.names("pods") == ["sweep-1"]
+        job = cluster.delete("pods/sweep-1").settle().save("Checkpointed").job()
+        assert (job.lost_work_seconds, job.image.id) == (0, FIRST)
 
 
 class TestAFailedRestore:
@@ -157,6 +186,11 @@ class TestAFailedRestore:
         job = self.fail_on(cluster, OTHER).job()
         assert (job.image, job.failed_image.id, job.lost_work_seconds) == (None, FIRST, 100)
         assert FIRST in cluster.grants(NODE).images
+
+    def test_the_same_node_gets_the_second_try_if_no_other_takes_the_pod(self):
+        cluster = self.fail_on(resumed(suspended()), NODE).wait(5).settle().wait(120).settle()
+        assert allowed_nodes(cluster.delete("pods/sweep-3").settle()) == [NODE, OTHER]
+        assert self.fail_on(cluster, NODE).job().image is None
 
     def test_with_fail_the_image_outlasts_the_job(self):
         cluster = self.fail_on(resumed(suspended(checkpoint={"onFailure": "Fail"})), NODE)

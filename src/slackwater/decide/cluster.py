@@ -124,6 +124,8 @@ class Pod:
     node: str = ""
     phase: str = "Pending"
     qos: Qos = Qos.BURSTABLE
+    # When the kubelet took it on.
+    admitted: float | None = None
     priority: int = 0
     grace_seconds: int = 30
     overhead: Amounts = field(default_factory=dict)
@@ -205,6 +207,10 @@ class Node:
     @property
     def out_of_service(self) -> bool:
         return any(taint.key == "node.kubernetes.io/out-of-service" for taint in self.taints)
+
+    @property
+    def is_fenced(self) -> bool:
+        return self.out_of_service and not self.ready
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from slackwater.api.base import Finding, at, with_findings
 from slackwater.api.flashjob import FlashJobSpec, FlashJobStatus, Phase, Run
-from slackwater.api.ledger import UNAVAILABLE
+from slackwater.api.ledger import UNAVAILABLE, RunState
 from slackwater.api.reasons import Reason
 from slackwater.decide import copies
 from slackwater.decide.cluster import Job, Meta, Pod, Snapshot
@@ -52,9 +52,16 @@ def plan_job(
         job,
         status,
         create_pod=status.run is not None and status.run.pod_uid is None and not job.meta.deleting,
-        delete_pods=tuple(pod for pod in pods if pod.meta.name != status.pod_name and not pod.meta.deleting),
+        delete_pods=tuple(pod for pod in pods if pod.meta.name != status.pod_name and _can_go(pod, snapshot)),
         delete_job=_has_expired(spec, status, snapshot.now) and not job.meta.deleting,
     )
+
+
+def _can_go(pod: Pod, snapshot: Snapshot) -> bool:
+    """The kubelet is left to notice the end of a saved pod, or it would try the hook and report that."""
+    node = snapshot.report(pod.node)
+    report = node.runs.get(pod.uid) if node else None
+    return not pod.meta.deleting and (pod.ended or report is None or report.state != RunState.CHECKPOINTED)
 
 
 def _keep_deadline(spec: FlashJobSpec, record: Record, now: float) -> None:
@@ -78,7 +85,10 @@ def _start(
     while record.status.image and (
         cause := copies.why_lost(record.status.image, snapshot, is_needed_now=not spec.suspend)
     ):
-        record.lose(Reason.RESTORE_FAILED, cause, 0)
+        if record.status.earlier_image:  # Its node died before it was copied, which is no failed restore.
+            record.fall_back(Reason.INTERRUPTED, cause)
+        else:
+            record.lose(Reason.RESTORE_FAILED, cause, 0)
     status = record.status
     if status.phase.is_final:
         return None
@@ -101,7 +111,7 @@ def _start(
 def _may_live(pod: Pod, snapshot: Snapshot) -> bool:
     """A dead node's pod stays in the API until Kubernetes gets round to removing it."""
     node = snapshot.nodes.get(pod.node)
-    return not (pod.ended or (node and node.out_of_service and not node.ready))
+    return not (pod.ended or (node and node.is_fenced))
 
 
 def _look_after_image(

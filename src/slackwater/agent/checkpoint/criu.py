@@ -4,10 +4,10 @@ CRIU always runs in the pod's network, IPC and UTS namespaces. It then saves non
 process simply inherits the new pod's. Of the mounts it saves only the table: each is taken from the new pod.
 """
 
-import sys
 from pathlib import Path
 
 from slackwater.agent.checkpoint.dump import dump
+from slackwater.agent.checkpoint.revive import revive
 from slackwater.agent.checkpoint.room import Room
 from slackwater.agent.worker_main import worker_main
 
@@ -18,7 +18,7 @@ def checkpoint(
     scratch_mounts: list[str],
     image: str,
     logs: str,
-    room: int = sys.maxsize,
+    room: int,
     leave_running: bool = False,
 ) -> None:
     """Leaves the job running, or stopped and not dead. After a failure it runs. `room` is in bytes."""
@@ -28,9 +28,6 @@ def checkpoint(
 
 
 def restore(placeholder: int, cgroups: list[str], image: str, logs: str, done_file: str) -> None:
-    # A checkpoint, which an owner may be waiting for, does not pay for this import.
-    from slackwater.agent.checkpoint.revive import revive
-
     revive(placeholder, cgroups, Path(image), Path(logs), done_file)
 
 
