@@ -45,10 +45,16 @@ def test_nvml_accounts_for_all_memory(agent, card, job):
     assert second["used"] >= agent.users(card)[job.pid] > 0
 
 
-def test_nvml_tells_power_and_which_processes_are_busy(agent, card, job):
+def test_nvml_tells_power_and_who_computes_and_a_lock_stops_that(agent, card, job):
     assert 0 < agent.query(card, "PowerUsage") <= 2 * agent.query(card, "EnforcedPowerLimit")
-    assert 0 <= agent.query(card, "UtilizationRates")["gpu"] <= 100
+    job.in_background("compute")
+    wait_until(lambda: agent.busy_processes(card).get(job.pid))
+    agent.lock(job.pid)
     wait_until(lambda: not agent.busy_processes(card).get(job.pid))
+    agent.unlock(job.pid)
+    wait_until(lambda: agent.busy_processes(card).get(job.pid))
+    job.end_work()
+    assert job.background_results() == [None]
 
 
 def test_misuse_has_the_documented_codes(spawn):

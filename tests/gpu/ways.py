@@ -113,8 +113,12 @@ def _code(size):
     return (PTX % size).encode() + b"\0"
 
 
+def load_kernel(size):
+    return call("cuModuleGetFunction", call("cuModuleLoadData", _code(size)), b"touch")
+
+
 def module(size):
-    call("cuModuleGetFunction", call("cuModuleLoadData", _code(size)), b"touch")
+    load_kernel(size)
 
 
 def _library(size):

@@ -12,6 +12,7 @@ import select
 import signal
 import sys
 import threading
+import time
 import uuid
 from pathlib import Path
 
@@ -161,6 +162,15 @@ def begin_endless_work():
     running.wait()
 
 
+def compute():
+    """Launch kernels until end_work(). The emulation, whose kernels do nothing, has to be told."""
+    getattr(ctypes.CDLL("libcuda.so.1"), "emulated_gpu_set_load", int)(100)
+    kernel = ways.load_kernel(4)
+    while not work_may_end.wait(0.001):
+        cuda("cuLaunchKernel", kernel, 1 << 20, 1, 1, 256, 1, 1, 0, 0, 0, 0)
+        cuda("cuCtxSynchronize")
+
+
 def end_work():
     work_may_end.set()
 
@@ -238,8 +248,9 @@ def serve_one_surge(*arguments):
 
 def busy_processes(card):
     handle = pynvml.nvmlDeviceGetHandleByUUID(card)
+    since = int((time.time() - 1) * 1e6)
     try:
-        return {sample.pid: sample.smUtil for sample in pynvml.nvmlDeviceGetProcessUtilization(handle, 0)}
+        return {each.pid: each.smUtil for each in pynvml.nvmlDeviceGetProcessUtilization(handle, since)}
     except pynvml.NVMLError_NotFound:
         return {}
 
