@@ -68,7 +68,7 @@ class Guard:
             self._directory.open_gate()
 
     def close(self) -> None:
-        """The guard then waits for no agent. One that is killed leaves its word, and is waited for."""
+        """Nothing counts as lent any more, since nobody is left to take it back."""
         self._told = {card: (None, may_restore) for card, (_, may_restore) in self._told.items()}
         self._publish()
         self.server.close()

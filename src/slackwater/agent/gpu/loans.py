@@ -128,8 +128,7 @@ class Loans:
         if guard:
             self._tell(guard, look)
         moves = moves_on(look.card, tenants, self._answer(guard, look, requests) if guard else NO_DEMAND)
-        if reading is None or lender.withdrawn or not self._lenders.are_current:
-            moves = replace(moves, resume=())
+        moves = replace(moves, resume=tuple(uid for uid in moves.resume if self._can_resume(look, uid)))
         if guard and not moves.resume and not any(tenant.returning for tenant in tenants):
             guard.open_for(uuid)
         if moves.resume and not self._is_sure_of_room(look, requests):
@@ -221,6 +220,11 @@ class Loans:
             self._cards.note_surge(look.uuid, look.lender, demand.size)
         return demand
 
+    def _can_resume(self, look: Look, uid: str) -> bool:
+        """The owner's allocations are not held for one that is still being saved."""
+        is_lent = look.reading is not None and self._lenders.are_current and not look.lender.withdrawn
+        return is_lent and self._journal.get(uid).state == RunState.RUNNING and not self._tasks.busy(uid)
+
     def _is_sure_of_room(self, look: Look, requests: Sequence[Request]) -> bool:
         """Whether the reading still holds, and will until the restore has ended."""
         if look.reading and any(look.reading.changing & each.pids for each in look.borrowers.values()):
@@ -274,7 +278,7 @@ class Loans:
                 self._tasks.start(job.uid, park)
             elif state == RunState.STOPPING and tenant.used:  # Its dump may be waiting for its turn.
                 self._tasks.start(f"{job.uid}/card", park)
-        elif job.uid in moves.resume and state == RunState.RUNNING:
+        elif job.uid in moves.resume:
             self._tasks.start(job.uid, self._stirring(partial(self._parking.unpark, job, borrower.loan)))
 
     def _stirring(self, work: Work) -> Work:
