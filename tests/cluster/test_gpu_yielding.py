@@ -7,11 +7,15 @@ from tests.harness import objects
 from tests.harness.space import assert_same_process
 from tests.harness.waiting import eventually
 
-pytestmark = [pytest.mark.local, pytest.mark.exhaustive]
+pytestmark = pytest.mark.local
 
 
 @pytest.mark.parametrize(
-    ("load", "reason"), [({"gpu_percent": 90}, "OwnerNeedsGPUCompute"), ({"gpu": 78}, "OwnerNeedsGPUMemory")]
+    ("load", "reason"),
+    [
+        pytest.param({"gpu_percent": 90}, "OwnerNeedsGPUCompute", id="compute"),
+        pytest.param({"gpu": 78}, "OwnerNeedsGPUMemory", id="memory", marks=pytest.mark.exhaustive),
+    ],
 )
 def test_a_borrower_that_waits_for_long_goes_on_with_its_data_on_another_card(api, space, node, load, reason):
     for name, gib in (("owner", 1), ("other", 20)):
