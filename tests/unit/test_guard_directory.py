@@ -26,7 +26,8 @@ def test_no_link_is_followed(volume):
 
     directory = GuardDirectory(os.open(volume, os.O_PATH))
     directory.listen().close()
-    directory.tell(2, {CARD: 5})
+    for held in ({}, {CARD: 9}, {CARD: 5}):
+        directory.tell(2, held)
     directory.close()
 
     assert (outside.read_bytes(), stat.S_IMODE(outside.stat().st_mode)) == (bytes(4), 0o600)

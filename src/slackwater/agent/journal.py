@@ -59,13 +59,16 @@ class Journal:
             changes["parked_since"] = now
         elif before.parked_since and not is_parked:
             changes |= {"parked_since": None, "parked_seconds": before.seconds_parked(now.timestamp())}
-        self._replace(self._reports | {pod_uid: before.model_copy(update=changes)})
+        # The next agent does not read that, and an owner that waits for the move must not wait for the disk.
+        lasts = changes.keys() != {"gpu_moving"}
+        self._replace(self._reports | {pod_uid: before.model_copy(update=changes)}, lasts=lasts)
 
     def keep_only(self, pod_uids: Collection[str]) -> None:
         self._replace({uid: report for uid, report in self._reports.items() if uid in pod_uids})
 
-    def _replace(self, reports: dict[str, RunReport]) -> None:
+    def _replace(self, reports: dict[str, RunReport], *, lasts: bool = True) -> None:
         if reports != self._reports:
             self._reports = reports
-            self._file.save(reports)
+            if lasts:
+                self._file.save(reports)
             self._on_change()

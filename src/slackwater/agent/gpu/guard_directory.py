@@ -59,7 +59,8 @@ class GuardDirectory:
         except OSError:
             os.close(descriptor)
             raise
-        self._state: bytes | None = None
+        self._state, self._listed = b"", frozenset[str]()
+        self._state_file: int | None = None
         self._gated: bool | None = None
 
     def listen(self) -> socket.socket:
@@ -84,16 +85,11 @@ class GuardDirectory:
         state = _HEADER.pack(VERSION, min(round(max_stall * 1000), 2**32 - 1)) + b"".join(
             _CARD.pack(UUID(card.removeprefix("GPU-")).bytes, size) for card, size in sorted(held.items())
         )
-        if state == self._state:
-            return
-        draft = self._draft(_STATE)
-        with os.fdopen(self._open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, stat.S_IFREG), "wb") as file:
-            os.fchmod(file.fileno(), 0o644)
-            # With its blocks allocated, ext4 does not write the file out as part of the rename.
-            os.posix_fallocate(file.fileno(), 0, len(state))
-            file.write(state)
-        self._publish(draft, _STATE)
-        self._state = state
+        if self._state_file is None or held.keys() != self._listed:
+            self._replace_state(state)
+        elif state != self._state:  # In place, since a rename can wait 100 ms for a busy disk.
+            os.pwrite(self._state_file, state, 0)
+        self._state, self._listed = state, frozenset(held)
 
     def use_gate(self, gated: bool) -> None:
         """While it is in use, the guard holds a shared lock on it during each allocation."""
@@ -113,8 +109,23 @@ class GuardDirectory:
         fcntl.flock(self._gate, fcntl.LOCK_UN)
 
     def close(self) -> None:
-        os.close(self._gate)
-        os.close(self._directory)
+        for descriptor in (self._state_file, self._gate, self._directory):
+            if descriptor is not None:
+                os.close(descriptor)
+
+    def _replace_state(self, state: bytes) -> None:
+        draft = self._draft(_STATE)
+        file = self._open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, stat.S_IFREG)
+        try:
+            os.fchmod(file, 0o644)
+            os.write(file, state)
+            self._publish(draft, _STATE)
+        except OSError:
+            os.close(file)
+            raise
+        if self._state_file is not None:
+            os.close(self._state_file)
+        self._state_file = file
 
     def _open(self, name: str, flags: int, kind: int) -> int:
         descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644, dir_fd=self._directory)

@@ -18,7 +18,7 @@ struct uuid {
     unsigned char bytes[16];
 };
 
-/* The state file is replaced by a rename. It lists each card with a loan, even one that is still empty. */
+/* It lists each card with a loan, even one that is still empty. Figures change in place, the list by a rename. */
 struct state {
     uint32_t version;
     uint32_t max_stall_ms;
