@@ -156,6 +156,22 @@ def test_an_allocation_at_a_shut_gate_asks_first(script, agent, card, owner):
     owner.cuMemFree(address)
 
 
+def test_only_the_first_launch_of_a_graph_and_the_first_retain_stop_at_a_shut_gate(script, card, owner):
+    graph = owner.take("unlaunched_graph", 2 * MIB)
+    script.use_gate(True)
+    with script.gate_shut():
+        owner.begin("take", "launch_graph", graph)
+        stream = script.accept()
+        assert stream.request().attempt == 0
+        stream.answer(ROOM_MADE)
+        owner.finish()
+
+        script.tell({card: GIB}, max_stall_ms=100)
+        owner.take("launch_graph", graph)
+        owner.take("primary_context_again")
+        assert not script.was_asked()
+
+
 def test_the_gate_cannot_be_shut_during_an_allocation(script, agent, owner):
     script.use_gate(True)
     agent.lock(owner.pid)  # So that the call stays in the driver.

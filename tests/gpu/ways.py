@@ -138,14 +138,27 @@ def lazily_at_launch(size):
     call("cuLaunchKernel", driver.CUfunction(int(kernel)), 1, 1, 1, 1, 1, 1, 0, 0, 0, 0)
 
 
-def graph(size):
+def unlaunched_graph(size):
     node = driver.CUDA_MEM_ALLOC_NODE_PARAMS()
     node.poolProps.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     node.bytesize = size
     _place(node.poolProps)
     whole = call("cuGraphCreate", 0)
     call("cuGraphAddMemAllocNode", whole, None, 0, node)
-    call("cuGraphLaunch", call("cuGraphInstantiate", whole, 0), 0)
+    return int(call("cuGraphInstantiate", whole, 0))
+
+
+def graph(size):
+    call("cuGraphLaunch", unlaunched_graph(size), 0)
+
+
+def launch_graph(executable):
+    call("cuGraphLaunch", executable, 0)
+
+
+def primary_context_again():
+    call("cuDevicePrimaryCtxRetain", 0)
+    call("cuDevicePrimaryCtxRelease", 0)
 
 
 def context(size):

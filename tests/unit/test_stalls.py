@@ -1,6 +1,7 @@
 """Which stalled calls go on. Amounts are in GiB here."""
 
 import math
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -86,3 +87,15 @@ def test_a_call_gets_its_memory_in_one_round_or_takes_nobody_back(free, sizes, g
     else:
         assert free + freed >= gib
         assert (answer == GO) == (freed == 0)
+
+
+@pytest.mark.parametrize(
+    ("free", "failures", "answer", "killed"),
+    [(70, 0, GO, ()), (21, 0, None, ("back",)), (70, 1, None, ("back",))],
+)
+def test_at_its_deadline_an_untried_call_goes_on_beside_a_restore_if_room_is_ample(
+    free, failures, answer, killed
+):
+    tenants, due = [returning(20)], replace(stall(None, failures), patience=0)
+    answers, demand = weigh(card(free), tenants, [due, due, stall(None, 0)])
+    assert (answers, moves_on(card(free), tenants, demand).kill) == ([answer, answer, None], killed)

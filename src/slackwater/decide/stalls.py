@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from slackwater.api.quantities import MIB
+from slackwater.api.quantities import GIB, MIB
 from slackwater.decide.cards import Card, Demand, Tenant
 
 # Kept free beside a restore, since the driver rounds both the restore and the allocation up.
 _CUSHION = 256 * MIB
+# More than a context, or code, usually takes.
+_AMPLE = 2 * GIB
 # A killed process takes a while to give its memory back, so it is killed this much before `maxStall`.
 _KILL_SHARE, _LONGEST_KILL_SECONDS = 0.25, 5
 
@@ -59,8 +61,9 @@ def weigh(
     # What was granted may have been taken already. So it holds restores back, but takes nobody back.
     granted = sum(math.inf if stall.size is None else stall.size for stall in stalls if stall.answered)
     room = card.free - (spoken_for + cushion + granted if restores else 0)
+    likely_room = card.free - spoken_for - cushion - sum(s.size or _AMPLE for s in stalls if s.answered)
     answers: list[Answer | None] = []
-    size, step, patience = 0, False, math.inf
+    size, step, patience, behind_restores = 0, False, math.inf, False
 
     for stall in stalls:
         answer, need = None, stall.need
@@ -70,7 +73,11 @@ def weigh(
             answer = Answer.ROOM_MADE
         elif need is None and not restores and not held:
             answer = Answer.NO_MORE
+        elif need is None and not stall.failures and stall.patience <= 0 and likely_room >= _AMPLE:
+            # It can wait no longer, and at worst it does to the restore what a kill would.
+            answer, room = Answer.ROOM_MADE, -math.inf
         elif need is None:
+            behind_restores |= bool(restores) and stall.patience <= 0
             step, patience = step or bool(stall.failures), min(patience, stall.patience)
         elif need <= room:
             answer, room = Answer.ROOM_MADE, room - need
@@ -78,8 +85,8 @@ def weigh(
             answer = Answer.NO_MORE
         elif size + need <= card.free + held:
             size, patience = size + need, min(patience, stall.patience)
+        likely_room -= (need or _AMPLE) if answer == Answer.ROOM_MADE else 0
         answers.append(answer)
     # Nothing moves back until a call that has failed has got its memory.
     promised = sum(math.inf if stall.failures or stall.size is None else stall.size for stall in stalls)
-    behind_restores = bool(restores) and any(s.need is None and not s.answered for s in stalls)
     return answers, Demand(size and size + cushion, step, patience, promised, behind_restores)

@@ -19,6 +19,25 @@ int allocate_rarely(const struct call *call)
     return loan_bytes() ? retry_when_loan_is_free(call, 0) : retry_with_room(call);
 }
 
+/* A graph takes its memory at its first upload or launch. Later launches must not wait for a restore. */
+int upload_graph(const struct call *call)
+{
+    struct record graph = {.kind = UPLOADED_GRAPH, .handle = call->argument[0]};
+    if (find_record(graph.kind, graph.handle, &graph))
+        return allocate_rarely(call);
+    int result = allocate(call);
+    if (result == SUCCESS)
+        put_record(graph);
+    return result;
+}
+
+int destroy_graph(const struct call *call)
+{
+    struct record graph;
+    take_record(UPLOADED_GRAPH, call->argument[0], &graph);
+    return forward(call);
+}
+
 static word output(const struct call *call)
 {
     return *(const word *)call->argument[0];
@@ -99,7 +118,8 @@ int destroy_context(const struct call *call)
 
 int retain_primary_context(const struct call *call)
 {
-    int result = allocate(call);
+    /* Libraries retain it again and again, which only counts its users. */
+    int result = primary_context_is_active((int)call->argument[1]) ? allocate_rarely(call) : allocate(call);
     if (result == SUCCESS && loan_bytes())
         put_record((struct record){PRIMARY_CONTEXT, (int)call->argument[1], .context = output(call)});
     return result;

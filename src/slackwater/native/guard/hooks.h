@@ -33,8 +33,8 @@
     X(cuGraphInstantiate_v2, allocate, need_some) \
     X(cuGraphInstantiateWithFlags, allocate, need_some) \
     WITH_PER_THREAD_FORM(X, cuGraphInstantiateWithParams, allocate, need_some) \
-    WITH_PER_THREAD_FORM(X, cuGraphUpload, allocate, need_some) \
-    WITH_PER_THREAD_FORM(X, cuGraphLaunch, allocate, need_some) \
+    WITH_PER_THREAD_FORM(X, cuGraphUpload, upload_graph, need_some) \
+    WITH_PER_THREAD_FORM(X, cuGraphLaunch, upload_graph, need_some) \
     /* Code is loaded lazily, by whichever of these comes first. */ \
     X(cuModuleGetFunction, allocate_rarely, need_some) \
     X(cuModuleGetGlobal_v2, allocate_rarely, need_some) \
@@ -77,6 +77,7 @@
     X(cuMipmappedArrayDestroy, free_array, NULL) \
     X(cuMemRelease, release_physical, NULL) \
     X(cuMemUnmap, unmap_physical, NULL) \
+    X(cuGraphExecDestroy, destroy_graph, NULL) \
     X(cuCtxDestroy_v2, destroy_context, NULL) \
     X(cuDevicePrimaryCtxRelease, end_primary_context, NULL) \
     X(cuDevicePrimaryCtxRelease_v2, end_primary_context, NULL) \

@@ -1,9 +1,9 @@
-/* What this process has, by handle: its pools, and in a borrower all that counts against the loan. */
+/* What this process has, by handle: pools, uploaded graphs, and in a borrower all that counts as its loan. */
 #pragma once
 
 #include "call.h"
 
-enum kind { POINTER, ARRAY, PHYSICAL, POOL, PRIMARY_CONTEXT };
+enum kind { POINTER, ARRAY, PHYSICAL, POOL, PRIMARY_CONTEXT, UPLOADED_GRAPH };
 
 struct record {
     enum kind kind;
