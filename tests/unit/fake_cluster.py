@@ -202,7 +202,8 @@ class FakeCluster:
         self, pod: str, lendable: int, card: str = CARD, reason: str = "Lending"
     ) -> "FakeCluster":
         seen = {"ownerContainerId": a.container_id(pod), "peak": 0, "lendable": lendable, "reason": reason}
-        return self.measure(pod).report(self._objects["pods", pod]["spec"]["nodeName"], cards={card: seen})
+        node = self._objects["pods", pod]["spec"]["nodeName"]
+        return self.measure(pod).report(node, cards={card: seen}, gpuTrial={"state": "Passed"})
 
     def report_run(self, pod: str, state: str, **fields: object) -> "FakeCluster":
         return self.report(runs={uid_of(pod): {"state": state, "since": timestamp(self.now), **fields}})

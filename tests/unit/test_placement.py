@@ -83,11 +83,22 @@ def test_a_card_that_is_not_lent_says_why(change, reason):
 def test_under_the_required_guard_an_injected_owner_lends_what_its_agent_allows(gib, reason, borrowers):
     policy = a.lending_gpu(guard="Required")
     owner, _ = with_guard(a.gpu_owner(), policy)
-    cluster = FakeCluster(owner, policy, gpu_job()).measure_card("model", gib * GIB, reason=reason)
-    assert loans(cluster.settle()) == {}, "an agent from before the guard reports no trial"
-    cluster.report(gpuTrial={"state": "Passed"}).settle()
+    cluster = FakeCluster(owner, policy, gpu_job()).measure_card("model", gib * GIB, reason=reason).settle()
     assert cluster.grants().owners[uid_of("model")].containers["main"].gpu.guard_required
     assert (gist(cluster.policy(), "LendingGPU")[1], list(loans(cluster))) == (reason, borrowers)
+
+
+@pytest.mark.parametrize("guard", ["Required", "BestEffort"])
+def test_an_agent_from_before_the_guard_gets_no_new_loan_and_keeps_those_that_stand(guard):
+    policy = a.lending_gpu(guard=guard)
+    owner, _ = with_guard(a.gpu_owner(), policy)
+    cluster = FakeCluster(owner, policy, gpu_job()).measure_card("model", 40 * GIB)
+    assert loans(cluster.report(gpuTrial=None).settle()) == {}
+    assert gist(cluster.policy(), "LendingGPU") == (False, "DriverUntested")
+    standing = loans(cluster.report(gpuTrial={"state": "Passed"}).settle())
+    assert list(standing) == ["sweep"]
+    assert loans(cluster.report(gpuTrial=None).settle()) == standing
+    assert not any(order.stop_reason for order in cluster.grants().runs.values())
 
 
 def test_a_pod_without_the_guard_is_told_to_restart_and_its_loans_end_once_the_guard_is_required():

@@ -59,9 +59,9 @@ def _lender(pod: Pod, container: Container, terms: Terms, snapshot: Snapshot) ->
         return GpuLender(pod, container, terms, granted, {}, Offer(0, reason))
     cards = {uuid: card for uuid, card in report.cards.items() if card.owner_container_id == container.id}
     slack = sum(card.lendable for card in cards.values())
-    if slack and guard_required and report.gpu_trial is None:
-        # During an upgrade: an agent that knows no trial answers no guard either.
-        return GpuLender(pod, container, terms, granted, {}, Offer(0, Reason.DRIVER_UNTESTED))
+    if slack and report.gpu_trial is None:
+        # During an upgrade: an agent that knows no trial answers no guard, and cannot save a pod with one.
+        return GpuLender(pod, container, terms, granted, cards, Offer(0, Reason.DRIVER_UNTESTED))
     if slack:
         reason = WITHHELD.get(snapshot.settings.mode, Reason.LENDING)
     else:
