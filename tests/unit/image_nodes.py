@@ -37,7 +37,7 @@ DAMAGE = {
     "a file is cut short": (lambda image: (image / "core-1.img").write_bytes(b"re"), "has 2 of 9 bytes"),
     "a file has grown": (lambda image: (image / "empty").write_bytes(b"x"), "empty is longer"),
     "a file is gone": (lambda image: (image / "core-1.img").unlink(), "core-1.img is missing"),
-    "a file is a link": (lambda image: relink(image / "core-1.img"), "core-1.img is missing"),
+    "a file is a link": (lambda image: relink(image / "core-1.img"), "core-1.img is not a regular file"),
     "the manifest is altered": (lambda image: flip(image / "manifest.json"), "does not match the recorded"),
     "the manifest is gone": (lambda image: (image / "manifest.json").unlink(), "manifest.json is missing"),
 }

@@ -5,6 +5,7 @@ import stat
 
 import pytest
 
+from slackwater.agent.checkpoint import contents, linux
 from slackwater.agent.gpu.guard_directory import GuardDirectory
 
 CARD = "GPU-aaaaaaaa-0123-4567-89ab-cdef01234567"
@@ -42,3 +43,17 @@ def test_a_gate_that_is_no_plain_file_is_refused(volume, make):
     make(volume / "gate")
     with pytest.raises(OSError, match="gate"):
         GuardDirectory(os.open(volume, os.O_PATH))
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="making a device needs root")
+def test_no_device_is_opened_in_a_place_that_a_tenant_can_write(volume):
+    (gate := volume / "gate").unlink()
+    os.mknod(gate, stat.S_IFCHR | 0o600, os.makedev(0, 0))  # It has no driver, so opening it gives ENXIO.
+    with pytest.raises(linux.WrongKindError, match="gate"):
+        GuardDirectory(os.open(volume, os.O_PATH))
+    with pytest.raises(contents.DamagedImage, match="not a regular file"):
+        list(contents.Directory(volume).read("gate", 1))
+    with pytest.raises(linux.WrongKindError):
+        contents.sync(gate)
+    linux.sync_filesystem(os.open(gate, os.O_PATH))
+    assert os.fstatvfs(linux.clone_for_copying(str(volume))).f_flag & os.ST_NODEV

@@ -13,6 +13,8 @@ from typing import NamedTuple, Protocol
 
 from blake3 import blake3
 
+from slackwater.agent.checkpoint.linux import STORED, WrongKindError, open_only
+
 FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 # CRIU writes a file for each thread. This is enough for a hundred thousand.
@@ -65,15 +67,15 @@ class Directory:
 
     def read(self, name: str, limit: int) -> Iterator[bytes]:
         try:
-            # Neither a link nor a pipe that was left in a shared volume may lead the agent astray.
-            descriptor = os.open(self._path / name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            # No link, pipe or device that was left in a shared volume may lead the agent astray.
+            descriptor = open_only([stat.S_IFREG], self._path / name, os.O_RDONLY | os.O_NONBLOCK)
+        except WrongKindError:
+            raise DamagedImage(f"{name} is not a regular file") from None
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                 raise DamagedImage(f"{name} is missing") from None
             raise
         try:
-            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-                raise DamagedImage(f"{name} is not a regular file")
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_SEQUENTIAL)
             while chunk := os.read(descriptor, min(limit, CHUNK)):
                 limit -= len(chunk)
@@ -128,7 +130,7 @@ def write_private(path: Path, chunks: Iterable[bytes]) -> None:
 
 def sync(*paths: Path) -> None:
     for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
+        descriptor = open_only(STORED, path, os.O_RDONLY, follow=True)
         try:
             os.fsync(descriptor)
         finally:
@@ -139,7 +141,7 @@ def drop_cache(directory: Path) -> None:
     """The point of a checkpoint is to free memory, and its page cache is memory too."""
     with contextlib.suppress(OSError):  # It was removed, and its cache with it.
         for path in directory.iterdir():
-            descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            descriptor = open_only(STORED, path, os.O_RDONLY | os.O_NONBLOCK)
             try:
                 os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
             finally:

@@ -49,8 +49,8 @@ def dump(
     with linux.mounts_of(1):  # The node's own symlinks resolve only there.
         upper = os.open(upper_path, os.O_RDONLY | os.O_DIRECTORY)
     with linux.mounts_of(pid):
-        root, *volume_trees = (linux.clone_mount(point) for point in ("/", *volumes))
-        message = linux.clone_mount(termination_log) if termination_log else None
+        root, *volume_trees = (linux.clone_for_copying(point) for point in ("/", *volumes))
+        message = linux.clone_for_copying(termination_log) if termination_log else None
         lasting = [linux.clone_mount(p) for p in mounts.lasting_points(table, volumes) if leave_running]
 
     def save() -> None:

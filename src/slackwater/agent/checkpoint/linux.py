@@ -3,18 +3,21 @@
 import ctypes
 import errno
 import os
+import stat
 import struct
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _libc = ctypes.CDLL(None, use_errno=True)
+
+STORED = (stat.S_IFREG, stat.S_IFDIR)
 
 # These have one number on every architecture.
 _SYS_OPEN_TREE, _SYS_MOVE_MOUNT, _SYS_MOUNT_SETATTR = 428, 429, 442
 _AT_FDCWD, _AT_EMPTY_PATH = -100, 0x1000
 _OPEN_TREE_CLONE, _MOVE_MOUNT_F_EMPTY_PATH, _MOUNT_ATTR_RDONLY = 1, 4, 1
-_MOUNT_ATTR_NOSYMFOLLOW = 0x200000
+_MOUNT_ATTR_NODEV, _MOUNT_ATTR_NOSYMFOLLOW = 4, 0x200000
 _MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
 _MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 _NEW_NAMESPACE = {"mnt": 17, "cgroup": 25, "uts": 26, "ipc": 27, "pid": 29, "net": 30}
@@ -67,6 +70,13 @@ def clone_mount(path: str, *, writable: bool = False) -> int:
     return clone
 
 
+def clone_for_copying(path: str, *, writable: bool = False) -> int:
+    """Since Linux 5.12, no device can be opened through it, even if one takes a file's place meanwhile."""
+    clone = clone_mount(path, writable=writable)
+    _change_mount(clone, add=_MOUNT_ATTR_NODEV)
+    return clone
+
+
 def forbid_symlinks(clone: int) -> bool:
     """Linux can since 5.14."""
     return _change_mount(clone, add=_MOUNT_ATTR_NOSYMFOLLOW) == 0
@@ -82,8 +92,27 @@ def path_of(clone: int) -> Path:
     return Path(f"/proc/self/fd/{clone}")
 
 
+class WrongKindError(OSError):
+    pass
+
+
+def open_only(
+    kinds: Collection[int], path: Path | str, flags: int, *, dir_fd: int | None = None, follow: bool = False
+) -> int:
+    """For a place that a tenant can write. Merely opening a device can act on it, so the kind comes first."""
+    handle = os.open(path, os.O_PATH | (0 if follow else os.O_NOFOLLOW), dir_fd=dir_fd)
+    try:
+        if stat.S_IFMT(os.fstat(handle).st_mode) not in kinds:
+            raise WrongKindError(f"{path} has been replaced by another kind of file")
+        return os.open(path_of(handle), flags)
+    finally:
+        os.close(handle)
+
+
 def sync_filesystem(clone: int) -> None:
-    _checked(_libc.syncfs(os.open(path_of(clone), os.O_RDONLY | os.O_NONBLOCK)), "writing a volume to disk")
+    with suppress(WrongKindError):  # A device or a socket that is mounted by itself has nothing to write.
+        opened = open_only(STORED, path_of(clone), os.O_RDONLY | os.O_NONBLOCK, follow=True)
+        _checked(_libc.syncfs(opened), "writing a volume to disk")
 
 
 def attach(clone: int, target: Path) -> None:

@@ -12,6 +12,7 @@ from slackwater.agent.checkpoint.dump import CONTAINER_FILE, LAYER_FILE, TERMINA
 from slackwater.agent.checkpoint.records import ImageFile
 
 _STAGE = Path("/run/restore")
+_OUTPUTS = (stat.S_IFIFO, stat.S_IFREG)
 
 
 def revive(placeholder: int, cgroups: Sequence[str], image: Path, logs: Path, done_file: str) -> None:
@@ -43,7 +44,7 @@ def revive(placeholder: int, cgroups: Sequence[str], image: Path, logs: Path, do
     options = [f"--root={staged_root}", "--restore-detached"]
     options += [f"--external=mnt[{key}]:{path}" for key, path in zip(external, staged, strict=True)]
     for pipe, stream in container["pipes"].items():
-        descriptor = os.open(f"/proc/{placeholder}/fd/{stream}", os.O_WRONLY)
+        descriptor = linux.open_only(_OUTPUTS, f"/proc/{placeholder}/fd/{stream}", os.O_WRONLY, follow=True)
         os.set_inheritable(descriptor, True)
         options.append(f"--inherit-fd=fd[{descriptor}]:{pipe}")
 
@@ -70,8 +71,8 @@ def _bring_back_files(
 ) -> None:
     termination_log = mounts.termination_log(table)
     with linux.mounts_of(placeholder):
-        trees = [linux.clone_mount(point, writable=True) for point in ("/", *volumes)]
-        message = linux.clone_mount(termination_log, writable=True) if termination_log else None
+        trees = [linux.clone_for_copying(point, writable=True) for point in ("/", *volumes)]
+        message = linux.clone_for_copying(termination_log, writable=True) if termination_log else None
     # In the job's cgroups, because what goes into a tmpfs is memory, and has to count against its limit.
     for tree, archive in zip(trees, [LAYER_FILE, *map(volume_file, range(len(volumes)))], strict=True):
         files.unpack(tree, image / archive, first=lambda: linux.join_cgroups(cgroups))

@@ -1,6 +1,6 @@
 """The emptyDir that an owner shares with the agent. native/guard/protocol.h has the formats.
 
-The tenant can write there too, so no link is followed, and no file is mapped or waited for.
+The tenant can write there too, so no link is followed, no device opened, and no file mapped or waited for.
 """
 
 import contextlib
@@ -115,7 +115,7 @@ class GuardDirectory:
 
     def _replace_state(self, state: bytes) -> None:
         draft = self._draft(_STATE)
-        file = self._open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, stat.S_IFREG)
+        file = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=self._directory)
         try:
             os.fchmod(file, 0o644)
             os.write(file, state)
@@ -128,11 +128,7 @@ class GuardDirectory:
         self._state_file = file
 
     def _open(self, name: str, flags: int, kind: int) -> int:
-        descriptor = os.open(name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o644, dir_fd=self._directory)
-        if stat.S_IFMT(os.fstat(descriptor).st_mode) != kind:
-            os.close(descriptor)
-            raise OSError(f"{name} has been replaced")
-        return descriptor
+        return linux.open_only([kind], name, flags | os.O_NONBLOCK, dir_fd=self._directory)
 
     def _draft(self, name: str) -> str:
         with contextlib.suppress(FileNotFoundError):
