@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+import re
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 _PF_EXITING, _SIGKILL = 0x4, 9
+# Linux allows 65530 mappings by default, which is some 10 MiB of `maps` unless their paths are absurd.
+_MOST_MAPS_BYTES, _MAPS_CHUNK, _LONGEST_ROW_HEAD = 64 << 20, 1 << 16, 128
 
 
 def status_of(pid: int | str) -> dict[str, list[str]]:
@@ -33,27 +36,27 @@ def has_exited(pid: int) -> bool:
 
 
 def program_identity(pid: int) -> object | None:
-    """It changes with an exec, and with another process under that PID. None for one that is ending."""
-    try:
-        fields = _stat_fields(f"/proc/{pid}/stat")
-    except OSError:
-        return None
-    # The start time, and where the code and the stack begin.
-    return (fields[19], fields[23], fields[25]) if int(fields[23]) else None
-
-
-def has_loaded(pid: int, library: os.stat_result) -> bool:
-    """Whether it has mapped that very file as code."""
+    """It changes with an exec, and with another process under that PID. None while it has no program."""
     with contextlib.suppress(OSError):
-        inode = str(library.st_ino).encode()
-        for line in Path(f"/proc/{pid}/maps").read_bytes().split(b"\n"):
-            fields = line.split(None, 5) if inode in line else ()
-            if fields and fields[4] == inode and b"x" in fields[1]:
-                # The device in `maps` is not that of stat() on every file system.
-                start, end = (int(address, 16) for address in fields[0].split(b"-"))
-                if os.path.samestat(Path(f"/proc/{pid}/map_files/{start:x}-{end:x}").stat(), library):
+        if thread := _live_thread(pid):
+            started, fields = _stat_fields(f"/proc/{pid}/stat")[19], _stat_fields(f"/proc/{thread}/stat")
+            # Where the code and the stack begin.
+            return (started, fields[23], fields[25]) if int(fields[23]) else None
+    return None
+
+
+def has_loaded(pid: int, library: os.stat_result) -> bool | None:
+    """Whether it has mapped that very file as code. None if it was ending. The process can make this slow."""
+    thread = _live_thread(pid)
+    if thread is None:
+        return None
+    with contextlib.suppress(OSError):
+        for start, end in _code_mappings(thread, library.st_ino):
+            # The device in `maps` is not that of stat() on every file system.
+            with contextlib.suppress(FileNotFoundError):
+                if os.path.samestat(Path(f"/proc/{thread}/map_files/{start:x}-{end:x}").stat(), library):
                     return True
-    return False
+    return False if _has_memory(thread) else None
 
 
 def fatal_signal(pid: int) -> int:
@@ -106,6 +109,35 @@ def is_restoring(pids: Collection[int]) -> bool:
 def _stat_fields(path: str | Path) -> list[bytes]:
     """Those after the name, which may hold anything."""
     return Path(path).read_bytes().rpartition(b")")[2].split()
+
+
+def _live_thread(pid: int) -> int | None:
+    """A main thread that has exited shows no memory, though the others go on."""
+    if _has_memory(pid):
+        return pid
+    with contextlib.suppress(OSError):
+        return next(
+            filter(_has_memory, (int(each.name) for each in Path(f"/proc/{pid}/task").iterdir())), None
+        )
+    return None
+
+
+def _has_memory(thread: int) -> bool:
+    try:
+        return bool(int(_stat_fields(f"/proc/{thread}/stat")[23]))
+    except OSError:
+        return False
+
+
+def _code_mappings(thread: int, inode: int) -> Iterator[tuple[int, int]]:
+    row, tail = re.compile(rb"\n([0-9a-f]+)-([0-9a-f]+) ..x. \S+ \S+ %d " % inode), b"\n"
+    with Path(f"/proc/{thread}/maps").open("rb") as maps:
+        for _ in range(_MOST_MAPS_BYTES // _MAPS_CHUNK):
+            if not (chunk := maps.read(_MAPS_CHUNK)):
+                return
+            for start, end in row.findall(text := tail + chunk):
+                yield int(start, 16), int(end, 16)
+            tail = text[-_LONGEST_ROW_HEAD:]
 
 
 def _namespace_inits(pids: Iterable[int]) -> dict[int, dict[str, list[str]]]:

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from slackwater.agent import processes
 from slackwater.agent.cgroups import Cgroup, Cgroups
 from slackwater.agent.gpu import guard_directory
+from slackwater.agent.gpu.guard_checks import GuardChecks
 from slackwater.agent.gpu.guard_directory import GuardDirectory
 from slackwater.agent.gpu.guard_server import GuardServer
 from slackwater.agent.gpu.lenders import Lender
@@ -27,24 +28,15 @@ class Guard:
         self.lenders: Mapping[str, Lender] = {}
         self._told: dict[str, tuple[int | None, bool]] = {}
         self._shut_for: set[str] = set()
-        self._verdicts: dict[str, dict[int, tuple[object, bool]]] = {}
+        self._checks = GuardChecks(directory.library, stir)
         self._problem = ""
         self.server = GuardServer(directory.listen(), self._cards_of, stir)
 
     def covers(self, card: str, on_card: Collection[int]) -> bool:
         """Whether each of the pod's processes on the card can ask for it, and has loaded the guard."""
-        known, verdicts = self._verdicts.get(card, {}), {}
-        for pid in self._pod.pids().intersection(on_card):
-            if (program := processes.program_identity(pid)) is None:
-                continue
-            if pid in known and known[pid] == (program, True):
-                verdicts[pid] = known[pid]
-                continue
-            guarded = card in self._cards_of(pid) and processes.has_loaded(pid, self._directory.library)
-            if processes.program_identity(pid) == program:  # One that is ending has no mappings.
-                verdicts[pid] = (program, guarded)
-        self._verdicts[card] = verdicts
-        return not self._problem and all(guarded for _, guarded in verdicts.values())
+        pids = self._pod.pids().intersection(on_card)
+        unguarded = self._checks.finds_unguarded(card, pids, lambda pid: card in self._cards_of(pid))
+        return not (self._problem or unguarded)
 
     def tell(self, card: str, held: int | None, *, may_restore: bool) -> None:
         """`held` is what borrowers hold of the card, if it has a loan."""
@@ -57,8 +49,9 @@ class Guard:
         return card in self._shut_for
 
     def shut_for(self, card: str) -> bool:
-        """Holds the owner's allocations for a restore. False while one of them is under way."""
-        if self._directory.shut_gate():
+        """Holds the owner's allocations for a restore. False while one is under way, or may not heed it."""
+        is_unsure = self.lenders[card].terms.guard_required and self._checks.is_unsure(card)
+        if not is_unsure and self._directory.shut_gate():
             self._shut_for.add(card)
         return card in self._shut_for
 
@@ -72,6 +65,7 @@ class Guard:
         self._told = {card: (None, may_restore) for card, (_, may_restore) in self._told.items()}
         self._publish()
         self.server.close()
+        self._checks.close()
         self._directory.close()
 
     def _publish(self) -> None:
