@@ -17,6 +17,7 @@ ANSWERS = {
     "nvmlDeviceGetComputeMode": pynvml.NVML_COMPUTEMODE_DEFAULT,
     "nvmlDeviceGetMigMode": [0, 0],
     "nvmlDeviceGetMPSComputeRunningProcesses": [],
+    "nvmlDeviceGetGraphicsRunningProcesses": [],
     "nvmlDeviceGetName": "NVIDIA H100",
     "nvmlSystemGetDriverVersion": "580.95.05",
     "nvmlDeviceGetPowerUsage": 250_000,
@@ -56,11 +57,11 @@ def test_a_card_that_does_not_tell_its_power_is_still_read(read):
     assert {read(nvmlDeviceGetPowerUsage=error).watts for error in ERRORS} == {None}
 
 
-@pytest.mark.parametrize("query", list(ANSWERS)[:6])
+@pytest.mark.parametrize("query", list(ANSWERS)[:7])
 def test_any_other_failure_gives_no_reading_unless_the_card_just_lacks_the_feature(read, query):
     lacking = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
     for error in ERRORS:
-        if error.value in lacking and ("Mig" in query or "MPS" in query):
+        if error.value in lacking and ("Mig" in query or "MPS" in query or "Graphics" in query):
             assert read(**{query: error}).shareable
         else:
             with pytest.raises(nvml.NvmlError):
@@ -70,6 +71,11 @@ def test_any_other_failure_gives_no_reading_unless_the_card_just_lacks_the_featu
 def test_a_process_whose_memory_is_not_told_gives_no_reading(read):
     with pytest.raises(nvml.NvmlError, match="each process's memory"):
         read(nvmlDeviceGetComputeRunningProcesses=[SimpleNamespace(pid=7, usedGpuMemory=None)])
+
+
+def test_a_process_that_only_draws_is_seen_and_one_that_also_computes_counts_once(read):
+    drawing = [SimpleNamespace(pid=7, usedGpuMemory=10), SimpleNamespace(pid=8, usedGpuMemory=3)]
+    assert read(nvmlDeviceGetGraphicsRunningProcesses=drawing).by_pid == {7: 10, 8: 3}
 
 
 def test_a_borrower_that_leaves_during_a_reading_does_not_look_like_its_owners_surge(read):

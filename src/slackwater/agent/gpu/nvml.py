@@ -93,9 +93,15 @@ def read(uuid: str) -> Reading:
 
 
 def _users(card: Any) -> dict[int, int]:
-    users = {each.pid: each.usedGpuMemory for each in pynvml.nvmlDeviceGetComputeRunningProcesses(card)}
-    if None in users.values():  # A borrower's memory would pass for the owner's.
-        raise NvmlError("the driver does not tell each process's memory")
+    """A process that both computes and draws is in both lists, each time with all that it holds."""
+    computing = pynvml.nvmlDeviceGetComputeRunningProcesses(card)
+    drawing = _if_supported(lambda: pynvml.nvmlDeviceGetGraphicsRunningProcesses(card)) or ()
+    users: dict[int, int] = {}
+    for each in (*computing, *drawing):
+        if each.usedGpuMemory is not None:
+            users[each.pid] = max(each.usedGpuMemory, users.get(each.pid, 0))
+        elif each.pid not in users:  # A borrower's memory would pass for the owner's.
+            raise NvmlError("the driver does not tell each process's memory")
     return users
 
 
