@@ -12,6 +12,7 @@ from slackwater.decide.cards import (
     NO_DEMAND,
     Card,
     Demand,
+    Measurement,
     Moves,
     Tenant,
     card_report,
@@ -204,6 +205,13 @@ def test_nobody_is_restored_into_what_a_job_that_could_not_be_locked_may_take(fr
     assert guarded(free, parked("old"), Tenant("unstarted", 10, 0, parked=0)).resume == resumed
 
 
+@pytest.mark.parametrize(
+    ("free", "decided"), [(39, Moves(suspend=("job",))), (40, Moves(resume=("job", "unstarted")))]
+)
+def test_after_a_checkpoint_a_job_comes_back_or_is_suspended(free, decided):
+    assert guarded(free, paused("job"), Tenant("unstarted", 20, 0, parked=0)) == decided
+
+
 @pytest.mark.parametrize(("promised", "resumed"), [(10, ("job",)), (11, ()), (float("inf"), ())])
 def test_nobody_comes_back_into_what_a_call_may_yet_take(promised, resumed):
     for job in (parked("job"), paused("job")):
@@ -236,11 +244,18 @@ def test_a_restore_that_hangs_in_a_calls_way_is_killed_at_the_deadline(demand):
 
 @pytest.mark.parametrize(
     ("measured", "seconds"),
-    [([], 0), ([(1, 9.0)], 0), ([(10, 5.0)], 10), ([(10, 5.0), (40, 8.0)], 4)],
-    ids=["nothing known", "only a much smaller move", "in proportion", "at the best rate seen"],
+    [
+        pytest.param([], 0, id="nothing known"),
+        pytest.param([("job", 1, 9, 0)], 0, id="only a much smaller move"),
+        pytest.param([("job", 10, 5, 0)], 10, id="in proportion"),
+        pytest.param([("job", 10, 5, 0), ("other", 40, 8, 0)], 4, id="at the best rate seen"),
+        pytest.param([("other", 10, 30, 0)] * 5, 0, id="not by one other job"),
+        pytest.param([(name, 10, 30, 0) for name in "abc"], 60, id="but by several"),
+        pytest.param([(name, 10, 30, -1800) for name in ("job", *"abc")], 0, id="not by old moves"),
+    ],
 )
 def test_how_long_a_move_is_expected_to_take(measured, seconds):
-    assert expected_seconds(measured, 20) == seconds
+    assert expected_seconds([Measurement(*each) for each in measured], "job", 20, now=0) == seconds
 
 
 @given(st.lists(st.integers(1, 20), min_size=1, max_size=6), st.integers(0, 20), st.integers(1, 140))

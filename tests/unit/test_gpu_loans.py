@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import orjson
 import pytest
 
-from slackwater.agent.gpu import nvml, parking
+from slackwater.agent.gpu import loans, nvml, parking
 from slackwater.agent.gpu.cards import Cards
 from slackwater.agent.gpu.guard_server import Request
 from slackwater.agent.gpu.lenders import Lenders
@@ -297,3 +297,15 @@ async def test_an_owner_that_has_opted_out_is_served_until_its_borrowers_have_go
     request = scene.ask(gib=77)
     await scene.watch(lambda: request.answer)
     assert (request.answer, scene.job_gib, scene.report.reason) == (Answer.ROOM_MADE, 0, "LoanEnded")
+
+
+@in_event_loop
+async def test_a_job_that_anything_keeps_off_its_card_after_a_checkpoint_is_suspended(scene, monkeypatch):
+    monkeypatch.setattr(loans, "_LONGEST_PAUSE_SECONDS", 0)
+    scene.ask(gib=1)  # The call gets its answer, and never returns.
+    dumped = scene.begin_periodic_checkpoint()
+    await scene.watch(lambda: scene.calls)
+    assert scene.report.reason is None
+    dumped.set()
+    await scene.watch(lambda: scene.report.reason)
+    assert (scene.report.reason, scene.report.gpu_parked) == ("OwnerNeedsGPUMemory", 6 * GIB)

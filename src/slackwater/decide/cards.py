@@ -12,6 +12,8 @@ from slackwater.decide.gpu_forecast import Reserve
 
 # A CUDA context takes hundreds of MiB that its program never sees, so a loan is not held to the byte.
 _CONTEXT_ALLOWANCE = GIB
+# How long a move's rate counts, and of how many jobs it takes to judge one that has not been moved.
+_MEASURED_SECONDS, _SEVERAL_JOBS = 1800, 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +84,7 @@ class Demand:
     patience: float = math.inf
     # What no restore may count on, since these calls may yet take it.
     promised: float = 0
-    # Some call of unknown size cannot go on beside a restore.
+    # Some call of unknown size can neither go on beside a restore, nor wait any longer.
     behind_restores: bool = False
 
 
@@ -97,6 +99,16 @@ class Moves:
     in_the_way: tuple[str, ...] = ()
     # Those of them that will not be gone in time.
     kill: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """Of one move off a card, or onto it. `at` is from a monotonic clock."""
+
+    pod_uid: str
+    size: int
+    seconds: float
+    at: float
 
 
 def card_report(
@@ -158,15 +170,24 @@ def moves_on(card: Card, tenants: Sequence[Tenant], demand: Demand = NO_DEMAND) 
             in_the_way=tuple(tenant.pod_uid for tenant in awaited if tenant.used),
             kill=tuple(tenant.pod_uid for tenant in _too_late(card, awaited, tenants, demand)),
         )
+    spare -= sum(tenant.may_take for tenant in tenants if not tenant.is_present)
+    # Those that cannot come back from a checkpoint are suspended, so that they show and wait as such.
+    paused = [tenant for tenant in present if tenant.is_paused]
+    if crowded_out := _fewest(paused, -spare - card.draining, _claim):
+        return Moves(suspend=tuple(tenant.pod_uid for tenant in crowded_out))
     return Moves(resume=_may_resume(card, tenants, spare - demand.promised))
 
 
-def expected_seconds(measured: Iterable[tuple[int, float]], size: int) -> float:
-    """From earlier moves' bytes and seconds. It errs low, since a borrower is killed on its word.
+def expected_seconds(measured: Iterable[Measurement], pod_uid: str, size: int, now: float) -> float:
+    """It errs low, since a borrower is killed on its word. One slow job says nothing about another.
 
-    A move has a fixed cost too, so a much smaller one says nothing.
+    A move has a fixed cost too, so a much smaller one says nothing either.
     """
-    return min((seconds * size / moved for moved, seconds in measured if 2 * moved >= size > 0), default=0)
+    like = [each for each in measured if 2 * each.size >= size > 0 and now - each.at < _MEASURED_SECONDS]
+    jobs = {each.pod_uid for each in like}
+    if pod_uid not in jobs and len(jobs) < _SEVERAL_JOBS:
+        return 0
+    return min(each.seconds * size / each.size for each in like)
 
 
 def _cost(tenant: Tenant) -> tuple[bool, bool, bool, int]:
@@ -225,7 +246,6 @@ def _may_resume(card: Card, tenants: Sequence[Tenant], spare: float) -> tuple[st
     """A restore into too little memory is fatal, so both the forecast and the card itself must have room."""
     unlent = card.reserve.lendable - sum(tenant.claim for tenant in tenants if tenant.is_present)
     absent = [tenant for tenant in tenants if not tenant.is_present]
-    spare -= sum(tenant.may_take for tenant in absent)
     resume = [tenant.pod_uid for tenant in tenants if tenant.is_paused and spare >= 0]
     for tenant in absent:
         more = tenant.claim - tenant.may_take

@@ -29,6 +29,8 @@ from slackwater.decide.stalls import Stall, held_by, kill_margin, weigh
 # Of a card that cannot be read, nobody leaves unasked and nobody comes back.
 _UNREAD = Card(0, LARGEST_AMOUNT, Reserve(0, 0, 0))
 _TAKEN_BACK = (Reason.OWNER_NEEDS_GPU_MEMORY, Reason.UNGUARDED)
+# A job that is kept off its card for this long after a checkpoint counts as suspended, whatever keeps it.
+_LONGEST_PAUSE_SECONDS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,8 @@ class Loans:
         self._stir, self._on_notice = stir, on_notice
         # Since when an owner has been waiting for each borrower, and why; by pod UID.
         self._awaited: dict[str, tuple[float, Reason]] = {}
+        # Since when each job could have come back from a checkpoint.
+        self._paused: dict[str, float] = {}
         # The cards on which an owner that relies on its guard still has a borrower to fear.
         self.exposed: set[str] = set()
         self._stopping_by = math.inf
@@ -106,6 +110,7 @@ class Loans:
         lenders = self._lenders.by_card()
         await self._guards.attend(lenders)
         self._awaited = {job.uid: self._awaited[job.uid] for job in jobs if job.uid in self._awaited}
+        self._paused = {job.uid: self._paused[job.uid] for job in jobs if job.uid in self._paused}
         self.exposed.intersection_update(lenders)
         self.looks = {uuid: look for uuid, look in self.looks.items() if uuid in lenders}
         self.lending, self.is_owner_waiting = lenders.keys(), False
@@ -271,7 +276,7 @@ class Loans:
 
     def _move(self, look: Look, borrower: Borrower, tenant: Tenant, moves: Moves) -> None:
         job, state = borrower.job, self._journal.get(borrower.job.uid).state
-        if job.uid in moves.suspend:
+        if self._is_left_paused(look, tenant, moves) or job.uid in moves.suspend:
             on_card = look.reading.holdings(borrower.pids) if look.reading else None
             park = self._stirring(partial(self._parking.park, job, borrower.loan, look.reason, on_card))
             if state == RunState.RUNNING:
@@ -280,6 +285,13 @@ class Loans:
                 self._tasks.start(f"{job.uid}/card", park)
         elif job.uid in moves.resume:
             self._tasks.start(job.uid, self._stirring(partial(self._parking.unpark, job, borrower.loan)))
+
+    def _is_left_paused(self, look: Look, tenant: Tenant, moves: Moves) -> bool:
+        uid, now = tenant.pod_uid, time.monotonic()
+        if not (tenant.is_paused and look.reading) or uid in moves.resume or self._tasks.busy(uid):
+            self._paused.pop(uid, None)
+            return False
+        return now - self._paused.setdefault(uid, now) > _LONGEST_PAUSE_SECONDS
 
     def _stirring(self, work: Work) -> Work:
         async def then_stir() -> None:

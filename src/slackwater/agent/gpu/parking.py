@@ -18,7 +18,7 @@ from slackwater.agent.journal import Journal
 from slackwater.agent.workers import WorkError
 from slackwater.api.ledger import Loan, RunReport, RunState
 from slackwater.api.reasons import Reason
-from slackwater.decide.cards import expected_seconds
+from slackwater.decide.cards import Measurement, expected_seconds
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,8 @@ class Parking:
         self._journal, self.workers = journal, workers
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._moves: dict[str, _Move] = {}
-        # Bytes and seconds, by card and operation.
-        self._measured: defaultdict[tuple[str, str], deque[tuple[int, float]]] = defaultdict(
+        # By card and operation.
+        self._measured: defaultdict[tuple[str, str], deque[Measurement]] = defaultdict(
             lambda: deque(maxlen=_MEASUREMENTS_KEPT)
         )
 
@@ -56,14 +56,15 @@ class Parking:
         return job.uid in self._moves and self._moves[job.uid].operation == _RESTORE
 
     def seconds_to_leave(self, job: JobPod, loan: Loan, used: int) -> float:
-        move = self._moves.get(job.uid)
+        move, now = self._moves.get(job.uid), time.monotonic()
+
+        def expected(operation: str, size: int) -> float:
+            return expected_seconds(self._measured[loan.card, operation], job.uid, size, now)
+
         if move is None:
-            return expected_seconds(self._measured[loan.card, _CHECKPOINT], used)
-        whole = expected_seconds(self._measured[loan.card, move.operation], move.size)
-        left = max(0, whole - (time.monotonic() - move.began))
-        if move.operation == _RESTORE:
-            left += expected_seconds(self._measured[loan.card, _CHECKPOINT], move.size)
-        return left
+            return expected(_CHECKPOINT, used)
+        left = max(0, expected(move.operation, move.size) - (now - move.began))
+        return left + expected(_CHECKPOINT, move.size) if move.operation == _RESTORE else left
 
     async def park(self, job: JobPod, loan: Loan, reason: Reason, on_card: Holdings) -> None:
         """A job that is being suspended anyway keeps its own reason."""
@@ -128,7 +129,7 @@ class Parking:
         finally:
             del self._moves[job.uid]
         if size:
-            self._measured[loan.card, operation].append((size, seconds))
+            self._measured[loan.card, operation].append(Measurement(job.uid, size, seconds, time.monotonic()))
 
     async def _give_up(self, job: JobPod, failure: Reason, error: WorkError) -> None:
         if self._journal.get(job.uid).state != RunState.KILLING:
