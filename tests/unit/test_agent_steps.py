@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+from functools import partial
 from types import SimpleNamespace
 
 import orjson
@@ -13,6 +14,8 @@ from slackwater.agent.checkpoint import drafts, restoring
 from slackwater.agent.checkpoint.images import Images, Manifest
 from slackwater.agent.checkpoint.saving import Saving
 from slackwater.agent.gpu import cards, nvml, parking
+from slackwater.agent.gpu.guards import Guards
+from slackwater.agent.gpu.lenders import Lenders
 from slackwater.agent.gpu.loans import Loans
 from slackwater.agent.histories import Histories
 from slackwater.agent.job_pod import JobPod, until
@@ -72,7 +75,7 @@ class Node:
         self.others = []
         self.owner_gib, self.job_gib, self.max_stall = 1, 0, 30
         self.images, self.pod, self.platform, self.grants = Images(directory), POD, PLATFORM, {}
-        for module in (drafts, restoring, parking):
+        for module in (drafts, restoring):
             monkeypatch.setattr(module, "run_worker", self._work)
         monkeypatch.setattr(processes, "container_init", lambda pids: min(pids, default=None))
         monkeypatch.setattr(processes, "restored_process", lambda _: None)
@@ -87,17 +90,19 @@ class Node:
 
     def start_agent(self):
         self.journal, tasks = Journal(self.directory / "journal.json", lambda: None), Tasks()
-        parker = parking.Parking(self.journal)
+        workers = SimpleNamespace(call=partial(self._work, "cuda"), keep_warm=lambda _: asyncio.sleep(0))
+        parker = parking.Parking(self.journal, workers)
         self.keeper = Keeper(self.images, tasks, self.directory, "", lambda: None)
         drafter = drafts.Drafts(self.journal, self.images, parker, lambda: PLATFORM)
         restorer = restoring.Restoring(
             self.journal, self.images, self.keeper, lambda: self.platform, lambda _: self.job
         )
         self.runs = Runs(self.journal, Saving(self.journal, self.images, drafter, tasks), restorer, tasks)
-        watched = cards.Cards(
-            SimpleNamespace(owners=self._owners), self.directory, Histories(self.directory / "h")
-        )
-        self.loans = Loans(watched, self.journal, parker, tasks)
+        watched = cards.Cards(Histories(self.directory / "h"), SimpleNamespace(passed=True, pids=set()))
+        view = SimpleNamespace(owners=self._owners, whole=True, grants=LedgerSpec())
+        lenders = Lenders(view, self.directory, self.directory / "lent-cards.json")
+        parts = (lenders, watched, Guards(None, lambda: None), self.journal, parker, tasks)
+        self.loans = Loans(*parts, stir=lambda: None, on_notice=lambda: None)
 
     def ordered(self, **fields):
         self.order = self.order.model_copy(update=fields)
@@ -166,6 +171,7 @@ class Node:
         if outcome:
             raise outcome
         self.job_gib = 0 if operation == "gpu_checkpoint" else self.job_gib
+        return 0 if operation.startswith("gpu_") else None
 
 
 @pytest.fixture
