@@ -19,8 +19,8 @@ LOCKED_DOWN = {
     "seccompProfile": {"type": "RuntimeDefault"},
 }
 # Prints the rights, cgroups and namespaces of the placeholder and then of the job.
-COMPARE = """
-for pid in 1 $(grep -l '^NSpid:.[0-9]*.1$' /proc/[0-9]*/status | cut -d/ -f3 | grep -vx 1); do
+COMPARE = r"""
+for pid in 1 $(grep -lsP '^NSpid:\t\d+\t1$' /proc/[0-9]*/status | cut -d/ -f3); do
   grep -E '^(Uid|Cap|NoNewPrivs|Seccomp:)' /proc/$pid/status; cat /proc/$pid/cgroup
   for ns in net ipc uts cgroup; do readlink /proc/$pid/ns/$ns; done; echo
 done

@@ -2,6 +2,8 @@
 
 from contextlib import contextmanager
 
+import pytest
+
 from slackwater.api.names import FLASH_JOB_LABEL
 from tests.harness import objects
 from tests.harness.api import condition
@@ -81,6 +83,7 @@ def test_a_preempted_job_goes_on_elsewhere_and_again_when_that_pod_is_deleted(ap
     assert (space.job_status("job")["restores"], space.job_status("job")["lostWorkSeconds"]) == (2, 0)
 
 
+@pytest.mark.exhaustive
 def test_a_program_that_does_not_save_on_its_signal_goes_on_from_what_it_saved_before(space, node):
     space.create(
         saver("exits", "exits", node),
@@ -110,6 +113,7 @@ def test_a_program_that_does_not_save_on_its_signal_goes_on_from_what_it_saved_b
     )
 
 
+@pytest.mark.exhaustive
 def test_periodic_checkpoints_leave_the_job_running_and_bound_what_a_kill_costs(space, node):
     space.create(objects.flash_job("job", node, checkpoint={"interval": "2s"}, **STRICT))
     first = eventually(lambda: space.job_status("job")["image"]["id"], "the job is saved")

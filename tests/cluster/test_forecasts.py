@@ -100,6 +100,7 @@ def test_a_backfilled_history_ends_the_warm_up_and_outlasts_a_restart_and_a_roll
     assert space.get("Pod", "borrower")["status"]["phase"] == "Running"
 
 
+@pytest.mark.exhaustive
 def test_a_rollout_needs_no_second_warm_up(space, node):
     old = space.deploy(objects.deployment("web", node, objects.container(requests={"cpu": "500m"})))
     space.create(objects.policy(warmup="12s", resize=objects.resizing(["cpu"])))
@@ -147,6 +148,7 @@ def test_a_throttled_container_has_its_request_back(space, node):
     space.await_request("web", lambda cpu: cpu == 200)
 
 
+@pytest.mark.exhaustive
 def test_oom_kills_that_go_on_after_a_resize_are_reported_and_end_in_one_eviction(api, space, node):
     scratch = [{"name": "scratch", "mountPath": "/tmp"}]
     sizes = {"memory": "200Mi"}, {"memory": "256Mi"}
@@ -169,6 +171,7 @@ def test_oom_kills_that_go_on_after_a_resize_are_reported_and_end_in_one_evictio
     assert space.await_decision(successor, "resizeReason", "OOMKilled", "memory")["current"] == "200Mi"
 
 
+@pytest.mark.exhaustive
 def test_shrinks_wait_for_the_cap_and_growth_does_not(api, space, node):
     space.start(objects.idle_pod("early", node, cpu="500m"))
     space.create(objects.policy(resize=objects.resizing(["cpu"])))

@@ -196,6 +196,7 @@ def test_a_checkpoint_that_hangs_does_not_outlast_its_pods_grace(space, node, ca
     assert_killed_at_a_deadline(space, card, owner_gib=1)
 
 
+@pytest.mark.exhaustive
 def test_a_restore_that_the_driver_has_made_impossible_restarts_the_job_and_says_so(api, space, node, card):
     lend_gpu(space)
     space.create(objects.gpu_job("job", None, gib=6))
@@ -219,6 +220,7 @@ def test_a_restore_that_the_driver_has_made_impossible_restarts_the_job_and_says
     assert status["failures"] == 0
 
 
+@pytest.mark.exhaustive
 def test_a_drained_nodes_borrower_goes_on_with_its_data_on_another_nodes_card(api, space, cluster):
     def start_owner(name, node, busy_device):
         """It has both of its node's cards, and a job goes to the one that it does not use."""

@@ -37,6 +37,7 @@ def whole_gib_offered(space):
     return parse_amount("memory", space.policy_status()["offered"]["gpuMemory"]) // GIB
 
 
+@pytest.mark.exhaustive
 def test_jobs_that_come_at_once_never_overfill_a_card(api, space, node):
     """Of 80 GiB the owner holds 60, a stranger 8 and the margin 8. Contexts leave room for 3 loans."""
     card = start_owner(space, node, gib=60, guard="BestEffort")

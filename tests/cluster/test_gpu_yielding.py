@@ -14,9 +14,10 @@ pytestmark = pytest.mark.local
     ("load", "reason"),
     [
         pytest.param({"gpu_percent": 90}, "OwnerNeedsGPUCompute", id="compute"),
-        pytest.param({"gpu": 78}, "OwnerNeedsGPUMemory", id="memory", marks=pytest.mark.exhaustive),
+        pytest.param({"gpu": 78}, "OwnerNeedsGPUMemory", id="memory"),
     ],
 )
+@pytest.mark.exhaustive
 def test_a_borrower_that_waits_for_long_goes_on_with_its_data_on_another_card(api, space, node, load, reason):
     for name, gib in (("owner", 1), ("other", 20)):
         owner = objects.owner(name, node, cpu="100m", memory="256Mi", gpus=1)

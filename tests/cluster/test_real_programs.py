@@ -193,6 +193,7 @@ def test_a_job_does_not_go_on_with_another_file_than_it_had(cluster, space, volu
     assert any(cause in each["message"] for each in status["conditions"]), status
 
 
+@pytest.mark.exhaustive
 def test_a_moved_job_calls_the_api_server_with_its_new_pods_token(space):
     space.create(roaming_job("api_client"))
     old = space.await_phase("FlashJob", "job", "Running")["podName"]
@@ -220,6 +221,7 @@ def test_a_job_moves_after_the_token_that_it_holds_open_was_rotated(cluster, spa
     assert latest(space, lambda line: line["pod"] == new and line["first"] == 401)["step"] > first["step"]
 
 
+@pytest.mark.exhaustive
 def test_a_training_run_that_is_moved_twice_ends_with_the_weights_of_one_that_is_left_alone(space):
     settings = {"env": [{"name": "EPOCHS", "value": "400"}]}
     alone = objects.container(command=objects.program("training"), **settings)

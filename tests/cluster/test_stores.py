@@ -123,7 +123,8 @@ def test_a_job_moves_through_the_store_which_is_cleaned_when_it_ends(api, cluste
     await_collection(cluster, image, store)
 
 
-@through(VolumeStore, pytest.param(S3Store, marks=pytest.mark.exhaustive))
+@pytest.mark.exhaustive
+@through(VolumeStore, S3Store)
 def test_an_altered_image_is_never_restored_and_goes_with_its_job(cluster, space, store):
     _, image = suspended_job(space, checkpoint={"onFailure": "Fail"})
     lose_the_nodes_copy(space, image)
