@@ -12,6 +12,7 @@ from slackwater.agent.checkpoint.platform import this_platform
 from slackwater.agent.checkpoint.restoring import Restoring
 from slackwater.agent.checkpoint.saving import Saving
 from slackwater.agent.checkpoint.trial import round_trip
+from slackwater.agent.gpu.cuda_workers import CudaWorkers
 from slackwater.agent.gpu.parking import Parking
 from slackwater.agent.job_pod import JobPod
 from slackwater.agent.journal import Journal
@@ -99,7 +100,7 @@ class Agent:
         journal, images, tasks = self._journal(), Images(self._state_dir), Tasks()
         keeper = Keeper(images, tasks, self._state_dir, "", lambda: None)
         platform = this_platform("runc")
-        drafts = Drafts(journal, images, Parking(journal), lambda: platform)
+        drafts = Drafts(journal, images, Parking(journal, CudaWorkers()), lambda: platform)
         return SimpleNamespace(
             tasks=tasks,
             saving=Saving(journal, images, drafts, tasks),
