@@ -49,6 +49,14 @@ def test_a_process_counts_until_its_last_thread_has_exited():
         assert not finds_unguarded(process.pid, NOT_LOADED)
 
 
+def test_a_thread_that_goes_while_it_is_looked_at_has_exited(monkeypatch):
+    def gone(path):
+        raise FileNotFoundError(path)
+
+    monkeypatch.setattr(processes, "_stat_fields", gone)
+    assert processes.has_exited(os.getpid())
+
+
 @pytest.mark.parametrize(("recheck_seconds", "count"), [(1000, 1), (0, 2)])
 def test_an_unguarded_process_is_read_off_the_loop_and_again_only_when_due(
     monkeypatch, recheck_seconds, count

@@ -29,10 +29,17 @@ def start_time(pid: int) -> float:
 def has_exited(pid: int) -> bool:
     """A namespace's PID 1 lingers until every process in it has been reaped, but it runs no more."""
     try:
-        threads = [_stat_fields(task / "stat") for task in Path(f"/proc/{pid}/task").iterdir()]
+        threads = list(Path(f"/proc/{pid}/task").iterdir())
     except OSError:
         return not Path(f"/proc/{pid}").exists()
-    return all(int(fields[6]) & _PF_EXITING for fields in threads)
+    return all(map(_is_exiting, threads))
+
+
+def _is_exiting(thread: Path) -> bool:
+    try:
+        return bool(int(_stat_fields(thread / "stat")[6]) & _PF_EXITING)
+    except (FileNotFoundError, ProcessLookupError):  # It has gone since it was listed.
+        return True
 
 
 def program_identity(pid: int) -> object | None:
