@@ -216,6 +216,17 @@ def test_the_next_agent_seals_the_image_of_a_job_that_was_killed_for_it(node, jo
     assert (report.state, report.saved.id, node.called) == ("Checkpointed", POD.uid, [])
 
 
+def test_a_job_that_has_only_just_started_is_saved_once_its_pod_names_its_image(node):
+    node.pod = parse.pod(
+        a.pod("sweep-1", status={"containerStatuses": [{"name": "main", "containerID": "c://1"}]})
+    )
+    turns = iter(range(20))
+    report = node.ordered(stop_reason=Reason.SUSPEND_REQUESTED).play(
+        lambda: next(turns, None) is None, node.then(pod=POD), node.reaches(RunState.CHECKPOINTED)
+    )
+    assert report.saved.container_image == POD.main.image_id
+
+
 def test_a_restart_of_the_agent_gives_no_new_deadline(node):
     node.journal.write(POD.uid, RunState.STOPPING, deadline=at(0))
     node.outcomes["checkpoint"] = "hangs"

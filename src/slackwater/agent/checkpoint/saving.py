@@ -57,6 +57,8 @@ class Saving:
 
     async def suspend(self, job: JobPod, grants: LedgerSpec) -> None:
         report, order, again = self._journal.get(job.uid), job.order, job.uid not in self._noticed_here
+        if self._awaits_status(job):
+            return
         self._noticed_here.discard(job.uid)
         if self.has_last_image(job):
             await self.finish(job)
@@ -165,6 +167,14 @@ class Saving:
             )
             return await asyncio.to_thread(self._images.discard_draft, job.uid)
         return await self.finish(job)
+
+    def _awaits_status(self, job: JobPod) -> bool:
+        """A container runs a moment before the kubelet names its image, which a restore has to know."""
+        report = self._journal.get(job.uid)
+        if job.pod is None or job.pod.main.image_id or report.container_image:
+            return False
+        is_saved = job.order.transparent and job.order.keeps_progress
+        return is_saved and bool(job.main_pids()) and time.time() < deadline(report, job.pod)
 
     async def _end_without_program(self, job: JobPod, *, by_itself: bool) -> None:
         """Only init containers or sidecars are left. A program that we have signalled has not succeeded."""
