@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from slackwater.agent import processes
 from slackwater.api.names import Resource
 from slackwater.decide.cluster import Qos
 
@@ -94,9 +95,7 @@ class Cgroup:
         return {pid for _, pids in self._members() for pid in pids}
 
     def signal(self, number: int) -> None:
-        for pid in self.pids():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, number)
+        processes.send(self.pids(), number)
 
     def entrances(self, pid: int) -> list[Path]:
         """The files that a process writes itself into, to share all of its cgroups with `pid`."""

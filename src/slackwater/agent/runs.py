@@ -69,9 +69,8 @@ class Runs:
             case Step.KILL:
                 self._journal.write(job.uid, RunState.KILLING)
                 self._tasks.interrupt(job.uid, lambda: stop(job, self._journal))
-            case Step.CONFIRM_EXIT if self._saving.has_last_image(
-                job
-            ):  # A power cut took the journal's word.
+            case Step.CONFIRM_EXIT if self._saving.has_last_image(job):
+                # A power cut took the journal's word.
                 self._tasks.start(job.uid, lambda: self._saving.finish(job))
             case Step.CONFIRM_EXIT:
                 self._journal.write(

@@ -85,6 +85,11 @@ def at(seconds: float) -> datetime:
     return datetime.fromtimestamp(int(seconds), UTC)
 
 
+def at_exactly(seconds: float) -> datetime:
+    """For a deadline, or for times that are compared within one second."""
+    return datetime.fromtimestamp(seconds, UTC)
+
+
 class Condition(Model):
     """One aspect of the resource's state."""
 

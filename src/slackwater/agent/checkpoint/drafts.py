@@ -4,7 +4,6 @@ import asyncio
 import json
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from slackwater.agent.gpu.parking import Parking
 from slackwater.agent.job_pod import JobPod
 from slackwater.agent.journal import Journal
 from slackwater.agent.workers import WorkError, run_worker
+from slackwater.api.base import at_exactly
 from slackwater.api.config import ImageSettings
 from slackwater.api.images import Platform
 from slackwater.api.ledger import SignalTerms
@@ -82,11 +82,11 @@ class Drafts:
         await run_worker(CRIU_WORKER, "checkpoint", arguments, deadline - time.time())
         report, now = self._journal.get(job.uid), time.time()
         if last:
-            self._journal.write(job.uid, ended_at=_exactly(now))
+            self._journal.write(job.uid, ended_at=at_exactly(now))
         return Manifest(
             job=job.order.job,
             container_image=pod.main.image_id or report.container_image,
-            taken_at=_exactly(now),
+            taken_at=at_exactly(now),
             parked_seconds=report.seconds_parked(now),
             platform=self._platform(),
             gpu_parked=report.gpu_parked,
@@ -120,13 +120,9 @@ class Drafts:
             return None
         outcome = json.loads(file.read_bytes())
         if outcome["endedAt"]:
-            self._journal.write(job.uid, ended_at=_exactly(outcome["endedAt"]))
+            self._journal.write(job.uid, ended_at=at_exactly(outcome["endedAt"]))
         return Manifest(
             job=job.order.job,
             container_image=job.pod.main.image_id if job.pod else "",
-            taken_at=_exactly(max(0, outcome["savedAt"])),
+            taken_at=at_exactly(max(0, outcome["savedAt"])),
         )
-
-
-def _exactly(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)

@@ -1,11 +1,11 @@
 """Suspends a pod, or saves it and leaves it running. The next agent can end a step that was cut off."""
 
 import asyncio
+import contextlib
 import logging
 import signal
 import time
 from collections.abc import Collection
-from datetime import UTC, datetime
 
 from slackwater.agent import processes
 from slackwater.agent.checkpoint.drafts import Drafts
@@ -15,6 +15,7 @@ from slackwater.agent.job_pod import JobPod, until
 from slackwater.agent.journal import Journal
 from slackwater.agent.tasks import Tasks
 from slackwater.agent.workers import WorkError
+from slackwater.api.base import at_exactly
 from slackwater.api.ledger import LedgerSpec, RunState
 from slackwater.api.quantities import parse_duration
 from slackwater.api.reasons import Reason
@@ -41,7 +42,7 @@ class Saving:
         self._noticed_here.intersection_update(pod_uids)
 
     def has_last_image(self, job: JobPod) -> bool:
-        return self._images.exists(job.uid) or self._images.is_complete(job.uid)
+        return self._images.is_complete(job.uid)
 
     def give_notice(self, job: JobPod, reason: Reason | None, grants: LedgerSpec) -> None:
         log.info("suspending %s: %s", job.order.job, reason)
@@ -51,7 +52,7 @@ class Saving:
             job.uid,
             RunState.STOPPING,
             reason=reason,
-            deadline=datetime.fromtimestamp(time.time() + allowed, UTC),
+            deadline=at_exactly(time.time() + allowed),
             for_removal=job.pod is not None and (job.pod.meta.deletion_time or 0) > time.time(),
         )
 
@@ -149,14 +150,13 @@ class Saving:
         self._journal.write(job.uid, save_problem=cause)
 
     async def _save_last(self, job: JobPod, grants: LedgerSpec, *, again: bool) -> None:
-        if again and (
-            main := job.main()
-        ):  # The last attempt may have left it stopped, and an image would too.
+        # The last attempt may have left it stopped, and an image would record that.
+        if again and (main := job.main()):
             main.signal(signal.SIGCONT)
         allowed = parse_duration(grants.take_back.checkpoint_deadline)
         by = min(deadline(self._journal.get(job.uid), job.pod), time.time() + allowed)
         # A program that saves itself mostly waits, and must not use up its deadline in a queue.
-        turn = self._dumps if job.order.transparent else asyncio.Semaphore()
+        turn = self._dumps if job.order.transparent else contextlib.nullcontext()
         try:
             async with asyncio.timeout(by - time.time()), turn:
                 await self._drafts.write(job, job.uid, grants.checkpoints, by, last=True)

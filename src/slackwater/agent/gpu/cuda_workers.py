@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import signal
 import sys
 import time
@@ -11,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from slackwater.agent import metrics
+from slackwater.agent import metrics, processes
 from slackwater.agent.workers import WorkError
 
 _MODULE = "slackwater.agent.gpu.cuda"
@@ -88,5 +87,4 @@ async def _ask(worker: Process, operation: str, arguments: dict[str, Any]) -> An
 
 def _kill(worker: Process) -> None:
     if worker.returncode is None:
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(worker.pid, signal.SIGKILL)
+        processes.send([worker.pid], signal.SIGKILL)
